@@ -18,7 +18,7 @@ from headrace_kinesis._reading.checkpoints import Checkpoint, checkpoint_of
 from headrace_kinesis._reading.intake import Intake
 from headrace_kinesis._reading.leases import HeldLease, LeaseTable
 from headrace_kinesis._reading.reader import ShardReader
-from headrace_kinesis._reading.tenure import Tenure
+from headrace_kinesis._reading.shard_owner import ShardOwner
 from headrace_kinesis._reading.ticker import Ticker
 
 logger = logging.getLogger("headrace.kinesis")
@@ -48,7 +48,7 @@ class Coordinator:
         self._liveness = Liveness(table.timeout)
         self._parents: lineage.Parents = {}
         self._listed_at = -math.inf
-        self._tenures: dict[str, Tenure] = {}
+        self._owners: dict[str, ShardOwner] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._ticker = Ticker(table.timeout)
         self._is_closing = False
@@ -80,7 +80,7 @@ class Coordinator:
     async def _survey_for_ever(self) -> None:
         while True:
             await self._ticker.wait()
-            lags = [tenure.reader.lag for tenure in self._tenures.values()]
+            lags = [owner.reader.lag for owner in self._owners.values()]
             self._intake.context.report_lag(max(lags, default=0.0))
             await self._reported(self._survey)
 
@@ -88,9 +88,9 @@ class Coordinator:
         asked_at = self._now()
         leases = await self._table.read()
         abandoned = self._liveness.abandoned(leases.values(), asked_at, self._now())
-        for shard, tenure in self._tenures.items():
+        for shard, owner in self._owners.items():
             if shard in leases:
-                tenure.observe(leases[shard])
+                owner.observe(leases[shard])
         checkpoints = {name: checkpoint_of(lease) for name, lease in leases.items()}
         origin = checkpoints.pop(_ORIGIN, None) or await self._fix_origin()
         finished = {shard for shard, checkpoint in checkpoints.items() if checkpoint.finished}
@@ -109,7 +109,7 @@ class Coordinator:
                 leases[shard] = Lease(shard, counter=0, checkpoint=first.to_text())
                 abandoned.add(shard)
             readable.append(leases[shard])
-        moves = plan(self._worker, readable, abandoned, self._tenures.keys())
+        moves = plan(self._worker, readable, abandoned, self._owners.keys())
         ask_for = partial(self._table.change, successor=self._worker)
         await self._each(
             [
@@ -139,26 +139,26 @@ class Coordinator:
         checkpoint = checkpoint_of(taken)
         reader = ShardReader(shard, checkpoint, self._api, self._intake, self._poll_interval)
         held = HeldLease(self._table, taken, began)
-        tenure = Tenure(shard, held, checkpoint, reader, self._intake, self._table.timeout)
-        self._tenures[shard] = tenure
-        self._spawn(self._hold(shard, tenure))
+        owner = ShardOwner(shard, held, checkpoint, reader, self._intake, self._table.timeout)
+        self._owners[shard] = owner
+        self._spawn(self._hold(shard, owner))
 
-    async def _hold(self, shard: str, tenure: Tenure) -> None:
+    async def _hold(self, shard: str, owner: ShardOwner) -> None:
         try:
-            await self._reported(tenure.run)
+            await self._reported(owner.run)
         finally:
-            del self._tenures[shard]
-            if self._is_closing and tenure.unsaved:
-                self._uncommitted.append(f"{shard} up to {tenure.unsaved}")
-        if tenure.reader.is_exhausted:
+            del self._owners[shard]
+            if self._is_closing and owner.unsaved:
+                self._uncommitted.append(f"{shard} up to {owner.unsaved}")
+        if owner.reader.is_exhausted:
             self._ticker.hurry()  # its children may be readable
 
     async def _leave(self, surveys: asyncio.Task[None]) -> None:
         surveys.cancel()
         await asyncio.wait([surveys])
         self._is_closing = True
-        for tenure in self._tenures.values():
-            tenure.close()
+        for owner in self._owners.values():
+            owner.close()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         with contextlib.suppress(TransportError):  # what stays behind times out
             await self._withdraw(await self._table.read())

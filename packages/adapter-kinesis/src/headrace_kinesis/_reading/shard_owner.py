@@ -1,4 +1,4 @@
-"""One spell of holding a shard: reading it, saving its checkpoint, and letting go."""
+"""Owns one shard for a time: reads it, saves its checkpoint, and lets go of it."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ _GIVE_UP_AFTER: Final = 0.9  # before any other worker may take the shard
 _HANDOVER_WAIT: Final = 3
 
 
-class Tenure:
+class ShardOwner:
     def __init__(
         self,
         shard: str,
