@@ -1,10 +1,13 @@
-"""What import-linter cannot say: that a stranger's adapter can do all that ours do."""
+"""What import-linter cannot say, such as that a stranger's adapter can do all that ours do."""
 
 import ast
 import subprocess
 import sys
+import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 import pytest
 
 SOURCES = sorted(Path(__file__).parents[1].glob("packages/*/src/*/__init__.py"))
@@ -25,6 +28,16 @@ def test_no_package_imports_a_private_name_of_another(package):
     foreign = {name for name in names if name.partition(".")[0] != package.name}
     assert foreign
     assert [name for name in foreign if name.startswith("headrace") and "._" in name] == []
+
+
+def test_no_import_circle_runs_through_an_init_module():
+    settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    contracts = settings["tool"]["importlinter"]["contracts"]
+    (acyclic,) = (each["ancestors"] for each in contracts if each["type"] == "acyclic_siblings")
+    graph = grimp.build_graph(*acyclic, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert any(imports.values())
+    TopologicalSorter(imports).prepare()  # its CycleError names the circle
 
 
 def test_importing_the_adapters_imports_no_sdk():
