@@ -54,6 +54,7 @@ nav:
       - adapters/dynamodb.md
       - writing-an-adapter.md
   - Reference:
+      - glossary.md
       - diagnostics.md
       - api.md
       - scorecards.md
