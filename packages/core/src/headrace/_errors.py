@@ -13,11 +13,18 @@ class HeadraceError(Exception):
 
 
 class HeadraceWarning(UserWarning):
-    """Wiring that runs, but probably not as meant. The text starts with its code."""
+    """The app's wiring can run, but probably does not do what you meant.
+
+    The warning's text starts with its diagnostic code.
+    """
 
 
 class ConfigurationError(HeadraceError):
-    """Wiring that cannot run. `code` names the rule, such as `"HR019"`."""
+    """The app's wiring or options are wrong, so it cannot run.
+
+    `code` is the diagnostic code, such as `"HR019"`. `message` says what to correct, and `location`
+    is the `file:line` of your code, if it is known.
+    """
 
     def __init__(self, code: str, message: str, location: str | None = None) -> None:
         super().__init__(code, message, location)
@@ -46,10 +53,13 @@ def _module(frame: FrameType) -> str:
 
 
 class ChannelClosedError(HeadraceError):
-    """A write to a channel that no host is running, or that was completed."""
+    """A write was refused: the app is not running or is stopping, or the channel is complete."""
 
     written: int = 0
-    """How many of its first items a `write_many` had written. The rest are still the caller's."""
+    """How many items a `write_many` had written before the channel closed.
+
+    These are the first items that you passed. The others were not written.
+    """
 
     def __str__(self) -> str:
         note = f"; write_many wrote its first {self.written} item(s)" if self.written else ""
@@ -57,23 +67,29 @@ class ChannelClosedError(HeadraceError):
 
 
 class DeadlockError(HeadraceError):
-    """A call that could only wait for its own caller."""
+    """The call would wait for ever, because only its own caller could let it finish.
+
+    For example, the handler of an in-process channel tried to flush that same channel.
+    """
 
 
 class UnsupportedError(HeadraceError):
-    """A write option that the channel's transport cannot honour."""
+    """A write used an option, such as `delay=`, that the channel's transport does not support."""
 
 
 class InvalidMessageError(HeadraceError):
-    """An item that cannot be sent as it is: too large, illegal there, or not encodable."""
+    """An item cannot be sent: it is too large, cannot be encoded, or breaks a broker's rule."""
 
 
 class DecodeError(HeadraceError):
-    """A message that is not an item of its channel."""
+    """A message cannot be decoded into the channel's item type."""
 
 
 class TransportError(HeadraceError):
-    """A call to a broker or store that failed. `retryable` says if the same call may yet pass."""
+    """A call to a broker or store failed.
+
+    `retryable` is true if the error is temporary, so that the same call may succeed later.
+    """
 
     def __init__(self, message: str, *, retryable: bool = True) -> None:
         super().__init__(message)
@@ -81,15 +97,18 @@ class TransportError(HeadraceError):
 
 
 class HandlerTimeoutError(HeadraceError, TimeoutError):
-    """A call of a handler that ran past its channel's `timeout`."""
+    """A call of a handler ran for longer than its channel's `timeout`."""
 
 
 class InvocationError(HeadraceError):
-    """An invocation that must fail as a whole, so that its source delivers it again."""
+    """An invocation failed as a whole. Raising this makes the source deliver the event again."""
 
 
 class SendFailure(Struct, frozen=True):
-    """An item that was not sent. `index` is its place in the call that wrote it."""
+    """One item that was not sent, with the `error` that stopped it.
+
+    `index` is the item's position among the items of the call that wrote it.
+    """
 
     index: int
     item: Any
@@ -97,7 +116,7 @@ class SendFailure(Struct, frozen=True):
 
 
 class SendError(HeadraceError):
-    """Items that were not sent. `failures` names each one; all the others were accepted."""
+    """Some items were not sent. `failures` lists them, and the broker accepted all the others."""
 
     def __init__(self, channel: str, failures: Sequence[SendFailure]) -> None:
         super().__init__(channel, failures)
@@ -114,7 +133,10 @@ class SendError(HeadraceError):
 
 
 class ShutdownTimeoutError(HeadraceError, TimeoutError):
-    """A shutdown that ran out of time. `items` are those written but neither handled nor sent."""
+    """The app's shutdown did not finish within `shutdown_timeout`.
+
+    `items` holds the items that were written, but were neither handled nor confirmed by a broker.
+    """
 
     def __init__(self, message: str, items: Sequence[Any] = ()) -> None:
         super().__init__(message)

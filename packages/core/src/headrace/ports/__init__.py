@@ -1,4 +1,7 @@
-"""What an adapter implements, and the helpers that adapters share."""
+"""The protocols that an adapter implements, and the helpers that adapters share.
+
+In these docstrings, *core* is the `headrace` package, which calls the adapter.
+"""
 
 from headrace.ports._claims import Claim, ClaimStore
 from headrace.ports._commits import CommitTracker, LogReceipt

@@ -6,21 +6,25 @@ from typing import Protocol, runtime_checkable
 
 
 class Claim(Enum):
-    """The answer to a claim on one key."""
+    """A store's answer when a worker tries to claim one idempotency key."""
 
     GRANTED = "granted"
+    """The caller now holds the claim, and may handle the item."""
+
     HELD = "held"
-    """Another owner's claim has not expired."""
+    """Another owner holds a claim that has not expired."""
 
     COMPLETED = "completed"
+    """The item was already handled, and the key's `ttl` has not run out."""
 
 
 @runtime_checkable
 class ClaimStore(Protocol):
-    """Remembers which keys are being handled and which are done.
+    """Remembers which idempotency keys are being handled and which are done.
 
-    Calls are made inside `async with store`, which may be nested. The keys of a call are distinct
-    texts of any length, and there may be any number. A failed call raises `TransportError`.
+    Core makes its calls inside `async with store`, and may enter the store again while it is open.
+    A `scope` names a separate set of keys. One call may hold any number of keys. They are strings
+    of any length, and no key appears twice in a call. A call that fails raises `TransportError`.
     """
 
     async def __aenter__(self) -> object: ...
@@ -30,13 +34,20 @@ class ClaimStore(Protocol):
     async def claim_keys(
         self, scope: str, keys: Sequence[str], owner: str, lease: float
     ) -> Sequence[Claim]:
-        """Claim each key for `lease` seconds, atomically, and answer for each, in order.
+        """Try to claim each key for `lease` seconds, and return one answer per key, in order.
 
-        A key is granted if it is unknown, expired, or already claimed by `owner`, which renews it.
+        Claiming a key must be atomic. Grant the claim if the key is unknown or has expired. Also
+        grant it if `owner` already holds it, which renews the claim.
         """
 
     async def complete_keys(self, scope: str, keys: Sequence[str], ttl: float) -> None:
-        """Remember keys as done for `ttl` seconds, whoever holds them now: the work did happen."""
+        """Remember the keys as completed for `ttl` seconds.
+
+        Do so even if another owner now holds the claim, because the work did happen.
+        """
 
     async def release_keys(self, scope: str, keys: Sequence[str], owner: str) -> None:
-        """End the claims that `owner` still holds. Completed keys and others' claims stay."""
+        """Remove the claims that `owner` still holds on these keys.
+
+        Leave completed keys and other owners' claims as they are.
+        """

@@ -12,15 +12,16 @@ T = TypeVar("T")
 class Codec(Protocol[T]):
     """Turns an item into a message, and a message into items.
 
-    A codec that needs the channel's item type also has `for_type(item_type)`, which returns the
-    codec to use, or raises `TypeError` if it cannot carry that type.
+    If a codec needs to know the channel's item type, give it a method `for_type(item_type)`. That
+    method returns the codec to use, or raises `TypeError` if the type is not supported.
     """
 
     def encode(self, item: T) -> tuple[bytes | None, Headers]:
-        """The body (None for a tombstone), and any headers that decoding will need."""
+        """Return the body (None for a tombstone), and any headers that `decode` will need."""
 
     def decode(self, body: bytes | None, headers: Headers) -> Sequence[T]:
-        """The items of a message: usually one, but a bundle holds many and a probe none.
+        """Return the items of one message. There is usually one, but there may be many or none.
 
-        Any error fails this message alone. Its text is logged, so it must not quote the body.
+        If this raises, only this message fails. Headrace logs the error's text, so the text must
+        not quote the body.
         """

@@ -1,4 +1,4 @@
-"""What a log may commit. Shared by every adapter for a partitioned log."""
+"""Works out which positions of a log are safe to commit. Every log adapter uses it."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -10,16 +10,20 @@ from headrace.ports._messages import Failure, Outcome
 
 
 class LogReceipt(Struct, eq=False, gc=False):
-    """The receipt of one record. `position` is whatever the adapter commits by."""
+    """The receipt of one record of a log. `CommitTracker.track` creates it."""
 
     partition: str
+    """The partition or shard that the record came from."""
+
     position: Any
+    """The value that the adapter commits for this record, such as an offset or sequence number."""
+
     _epoch: object
     _settled: bool = False
 
 
 class _Assignment:
-    """One spell of owning a partition."""
+    """The state of one partition, from when it is assigned until it is unassigned."""
 
     __slots__ = ("epoch", "unsaved", "window")
 
@@ -30,9 +34,13 @@ class _Assignment:
 
 
 class CommitTracker:
-    """Finds the unbroken run of settled records in each partition. Does no I/O.
+    """Works out how far each partition of a log can be committed. Does no I/O.
 
-    It goes by the order of delivery and never compares positions, so they may have gaps.
+    Suppose that records 1 to 4 were delivered, and that 1, 2 and 4 are settled. The adapter may
+    commit up to record 2. Once record 3 is settled, it may commit up to record 4.
+
+    The tracker goes by the order of the calls to `track`. It never compares positions, so they may
+    have gaps.
     """
 
     def __init__(self, *, capacity: int, batch_size: int) -> None:
@@ -42,31 +50,38 @@ class CommitTracker:
         self._assignments: dict[str, _Assignment] = {}
 
     def assign(self, partition: str) -> None:
-        """Start owning a partition. Receipts from any earlier assignment turn stale."""
+        """Start tracking a partition. Receipts from an earlier assignment of it become stale."""
         self._assignments[partition] = _Assignment()
 
     def unassign(self, partition: str) -> None:
-        """Stop owning a partition. Its receipts turn stale."""
+        """Stop tracking a partition. Its receipts become stale."""
         self._assignments.pop(partition, None)
 
     def room(self, partition: str) -> int:
-        """How many more records the partition may deliver before it has used its share."""
+        """Return how many more records the adapter may deliver from this partition.
+
+        Each partition has a share of `capacity`. Its first unsettled record, and every record
+        delivered after that one, count against the share.
+        """
         share = max(self._capacity // len(self._assignments), self._least_share)
         return max(0, share - len(self._assignments[partition].window))
 
     def is_settled(self, partition: str) -> bool:
-        """Whether every record that the partition delivered is settled."""
+        """Return whether every record delivered from this partition is settled."""
         return not self._assignments[partition].window
 
     def track(self, partition: str, position: Any) -> LogReceipt:
-        """Note that a record is being delivered. Call it in the partition's order."""
+        """Return the receipt for a record that is being delivered. Call it in partition order."""
         assignment = self._assignments[partition]
         receipt = LogReceipt(partition, position, assignment.epoch)
         assignment.window.append(receipt)
         return receipt
 
     def settle(self, receipts: Iterable[LogReceipt]) -> list[Outcome]:
-        """Mark records as settled. A stale receipt settles nothing, and a repeat is harmless."""
+        """Mark records as settled, and return one outcome for each receipt.
+
+        A stale receipt settles nothing and gets a `Failure`. Settling a record twice is harmless.
+        """
         outcomes: list[Outcome] = []
         for receipt in receipts:
             assignment = self._assignments.get(receipt.partition)
@@ -81,11 +96,15 @@ class CommitTracker:
         return outcomes
 
     def unsaved(self) -> list[LogReceipt]:
-        """The last record of each partition's unbroken run, where that is yet to be committed."""
+        """Return the receipts whose positions the adapter should commit, at most one a partition.
+
+        Each is the last settled record that has no unsettled record before it. A partition is left
+        out if it has nothing new to commit.
+        """
         return [each.unsaved for each in self._assignments.values() if each.unsaved is not None]
 
     def saved(self, receipt: LogReceipt) -> None:
-        """Note that a record from `unsaved` was committed."""
+        """Tell the tracker that a receipt returned by `unsaved` has been committed."""
         assignment = self._assignments.get(receipt.partition)
         if assignment is not None and assignment.unsaved is receipt:
             assignment.unsaved = None

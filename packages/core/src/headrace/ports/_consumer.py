@@ -10,106 +10,125 @@ from headrace.ports._messages import Delivery, Ordering, Outcome
 
 
 class ReceiveLimits(Struct, frozen=True, kw_only=True):
-    """What a subscription allows and promises."""
+    """The limits and guarantees of a subscription. Core keeps its calls within these limits."""
 
     max_messages: int
-    """The most that one `receive` may be asked for."""
+    """The most messages that core may ask for in one call of `receive`."""
 
     max_receipts: int
-    """The most receipts in one `ack`, `release` or `extend`."""
+    """The most receipts that core may pass to one call of `ack`, `release` or `extend`."""
 
     max_receives: int = 1
-    """How many calls of `receive` may run at once. A log allows one."""
+    """How many calls of `receive` may run at once. For a log it must be 1."""
 
     max_acks: int = 1
-    """How many calls of `ack` may run at once, and likewise of `release` and of `extend`."""
+    """How many calls of `ack` may run at once. `release` and `extend` each get the same number."""
 
     lease: float | None = None
-    """Seconds for which a delivery is hidden from others. None where there are no leases."""
+    """How many seconds the broker hides a delivered message from other workers.
+
+    None if the broker has no leases.
+    """
 
     ordering: Ordering = Ordering.NONE
+    """The order in which the broker promises to deliver messages."""
 
 
 class Release(Struct, frozen=True):
-    """A delivery to give back."""
+    """A request to give one message back to its queue, so that it is delivered again."""
 
     receipt: Any
+    """The `receipt` of the message's `Delivery`."""
+
     delay: float = 0.0
-    """Seconds until it may be delivered again."""
+    """How many seconds the broker should wait before it delivers the message again."""
 
     error: str | None = None
-    """Why it failed. None if it is not at fault, in which case it should not cost an attempt."""
+    """Why the message failed, or None if it is not at fault, as when it was never started.
+
+    If this is None, the delivery should not count as one of the message's attempts.
+    """
 
 
 class SubscriptionContext(Protocol):
-    """Core's side of a subscription. Call it on the loop that subscribed."""
+    """What core passes to `Consumer.subscribe`, so that the subscription can call back.
+
+    Use it only on the event loop on which `subscribe` was called.
+    """
 
     @property
     def capacity(self) -> int:
         """The most messages that the channel buffers."""
 
     @property
-    def batch_size(self) -> int: ...
+    def batch_size(self) -> int:
+        """The most items in one of the channel's batches."""
 
     async def revoke(self, partitions: Collection[str], timeout: float) -> None:
-        """Hand over partitions; deliver no more of them from the moment of this call.
+        """Tell core that this worker is giving up partitions, and wait for their batches to end.
 
-        Core at once forgets their records that have not started. It then waits, for at most
-        `timeout` seconds, until their running batches have ended and been acknowledged. Pass 0
-        for partitions that are already lost. `ack` may be called meanwhile.
+        Deliver no more records of these partitions once you have made this call. Core at once
+        discards those of their records that it has not started. It then waits, for at most
+        `timeout` seconds, until their running batches have ended and been acknowledged, so it may
+        call `ack` before this returns. Pass a `timeout` of 0 if the partitions are already lost.
         """
 
     def report_lag(self, seconds: float) -> None:
-        """Show in `App.health` how far the slowest partition is behind."""
+        """Report how many seconds the slowest partition is behind. `App.health` shows it."""
 
     def report_error(self, error: Exception) -> None:
-        """Log an error of background work, and show it in `App.health`."""
+        """Report an error in a background task. Core logs it, and `App.health` shows it."""
 
 
 class Subscription(Protocol):
-    """An open connection for receiving.
+    """An open connection for receiving messages.
 
-    Each call raises `TransportError` if it failed as a whole. After a retryable one core calls
-    again, with backoff, and receipts stay valid. After any other error from `receive` it settles
-    what it holds, closes the subscription and opens a new one.
+    If a whole call fails, raise `TransportError`. If that error is `retryable`, core calls again
+    with backoff, and the receipts that it holds must stay valid. If `receive` raises any other
+    error, core settles the messages that it holds, closes the subscription and opens a new one.
 
-    `ack`, `release` and `extend` give one outcome for each receipt, in order. A failure that is
-    not retryable means that the delivery is no longer ours. Each may be called again with the
-    same receipt, and while `receive` is waiting.
+    `ack`, `release` and `extend` return one outcome for each receipt, in order. A `Failure` that is
+    not `retryable` tells core that this worker no longer holds the message. Core may repeat any of
+    these calls with the same receipt, and may make them while `receive` is waiting.
     """
 
     @property
-    def limits(self) -> ReceiveLimits: ...
+    def limits(self) -> ReceiveLimits:
+        """The limits and guarantees of this subscription."""
 
     async def receive(self, max_messages: int) -> Sequence[Delivery]:
-        """Wait for deliveries, and return at most `max_messages` as soon as there are any.
+        """Wait for messages, and return at most `max_messages` as soon as there are any.
 
-        It may return none after waiting a while; core calls again at once. Core cancels it only
-        when a shutdown has run out of time.
+        It may return an empty sequence, but only after waiting a while, because core calls again at
+        once. Core cancels this call only when a shutdown has run out of time.
         """
 
     def interrupt(self) -> None:
-        """Make the calls of `receive` that are now waiting return as soon as they safely can."""
+        """Make any calls of `receive` that are waiting return as soon as they safely can."""
 
     async def ack(self, receipts: Sequence[Any]) -> Sequence[Outcome]:
-        """Settle deliveries for good."""
+        """Tell the broker that these messages are done, so that they are not delivered again."""
 
     async def release(self, releases: Sequence[Release]) -> Sequence[Outcome]:
-        """Give deliveries back. Never called on a log."""
+        """Give messages back to the queue, to be delivered again. Never called on a log."""
 
     async def extend(self, receipts: Sequence[Any]) -> Sequence[Outcome]:
-        """Start each lease afresh, from now. Never called if `limits.lease` is None."""
+        """Restart each message's lease from now. Never called if `limits.lease` is None."""
 
 
 @runtime_checkable
 class Consumer(Protocol):
-    """A transport that a worker can read. Constructing one does no I/O."""
+    """A transport that a worker can read. Its constructor must do no I/O."""
 
     def subscribe(self, context: SubscriptionContext) -> AbstractAsyncContextManager[Subscription]:
-        """Connect, on the running loop. It raises as `Producer.open_sender` does.
+        """Return a context manager that connects, on the running loop, and yields a subscription.
 
-        Closing may be cancelled when a shutdown runs out of time, and must then free its
-        connections and tasks without waiting for the broker. A log that closes with settled
-        records uncommitted raises `TransportError`, naming them, unless their partitions have
-        already passed to another member.
+        If it cannot connect, it raises the same errors as `Producer.open_sender`.
+
+        Core may cancel the exit from the context manager when a shutdown runs out of time. The
+        adapter must then free its connections and tasks without waiting for the broker.
+
+        If a log's subscription closes before it has committed all its settled records, it raises a
+        `TransportError` that names them. It leaves out the partitions that another worker has
+        already taken over.
         """

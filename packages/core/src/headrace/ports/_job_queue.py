@@ -1,4 +1,4 @@
-"""A queue of any job store, as a transport."""
+"""The transport for one queue of a job store. It works with any store."""
 
 import asyncio
 import logging
@@ -33,7 +33,10 @@ _STALE = Failure("the job's lease ran out, or the job was already settled or pur
 
 
 class JobQueue:
-    """An unordered `Producer` and `Consumer`. `JobStore.queue` makes one."""
+    """One queue of a job store, as a transport. Get one from `JobStore.queue`.
+
+    It is a `Producer` and a `Consumer`, and does not keep the messages of a key in order.
+    """
 
     messaging_system = "headrace_jobs"
 
@@ -70,7 +73,10 @@ class JobQueue:
         return f"{self.store!r}.queue({self.name!r})"
 
     def check(self, message: Outgoing) -> None:
-        """Refuse what any store would, so that all behave alike."""
+        """Raise `InvalidMessageError` for an id, delay, priority or header that is not allowed.
+
+        The rules are those of the strictest store, so that all stores behave alike.
+        """
         job_id, delay, priority = message.id, message.delay, message.priority
         if job_id is not None and not _is_name(job_id, MAX_ID_BYTES):
             raise InvalidMessageError(
@@ -95,11 +101,13 @@ class JobQueue:
 
     @asynccontextmanager
     async def open_sender(self) -> AsyncIterator[Sender]:
+        """Open the store, and yield a sender that adds jobs to this queue."""
         async with self.store:
             yield _JobSender(self)
 
     @asynccontextmanager
     async def subscribe(self, context: SubscriptionContext) -> AsyncIterator[Subscription]:
+        """Open the store, and yield a subscription that takes jobs from this queue."""
         subscription = _JobSubscription(self)
         async with self.store, self.store.watch_jobs(self.name, subscription.wake):
             yield subscription

@@ -15,15 +15,25 @@ from headrace.ports._messages import Delivery, Headers, Outgoing
 
 
 class JobState(StrEnum):
-    """Where a job is. The first three are hot: accepted work that is yet to be done."""
+    """The state of a job. Waiting, scheduled and leased jobs are *hot*: their work is not done."""
 
     WAITING = "waiting"
+    """The job is due, and a worker can take it."""
+
     SCHEDULED = "scheduled"
+    """The job is not due yet."""
+
     LEASED = "leased"
-    """Handed out. It stays so, even past its lease, until a take from its queue reclaims it."""
+    """A worker has taken the job.
+
+    If the lease runs out, the job stays in this state until the next `take_jobs` on its queue.
+    """
 
     ARCHIVED = "archived"
+    """The job was acknowledged."""
+
     DEAD = "dead"
+    """The job has used up its `max_deliveries`. It runs again only if it is requeued."""
 
     @classmethod
     def _missing_(cls, value: object) -> NoReturn:
@@ -31,66 +41,93 @@ class JobState(StrEnum):
 
 
 class Job(Struct, frozen=True):
-    """A job, as an operator sees it."""
+    """A stored job, as `JobStore.jobs` lists it."""
 
     number: int
-    """Its place in the store's write order."""
+    """The job's position in the order in which the store's jobs were written."""
 
     id: str
+    """The id that the writer chose, or else a generated one."""
+
     body: bytes | None
+    """The encoded item, or None for a tombstone."""
+
     headers: Headers
+    """The headers that the job was written with."""
+
     priority: int
+    """The job's priority. Higher goes first, and the default is 0."""
+
     deliveries: int
-    """How many deliveries it has spent."""
+    """How many deliveries have counted towards the job's `max_deliveries`."""
 
     due_in: float
-    """Seconds until it is due, or 0 if it is."""
+    """Seconds until the job is due, or 0 if it is due already."""
 
     error: str | None
-    """Why it last failed."""
+    """Why the job last failed, or None."""
 
 
 class JobCounts(Struct, frozen=True, kw_only=True):
     """How many jobs of one queue are in each state."""
 
     waiting: int = 0
+    """Jobs that are due, and that no worker has taken."""
+
     scheduled: int = 0
+    """Jobs that are not due yet."""
+
     leased: int = 0
+    """Jobs that a worker has taken and not settled."""
+
     archived: int = 0
+    """Jobs that were acknowledged, and that the store still keeps."""
+
     dead: int = 0
+    """Jobs that have used up their `max_deliveries`."""
 
 
 class TakenJobs(Struct, frozen=True):
-    """The answer to `JobStore.take_jobs`."""
+    """The result of `JobStore.take_jobs`."""
 
     deliveries: Sequence[Delivery]
+    """The jobs that the call leased, in the order in which they should run."""
+
     retry_in: float | None = None
-    """With no deliveries: seconds until a job may be due or a lease over. None if none can be."""
+    """If there are no deliveries, how many seconds the worker should wait before it asks again.
+
+    That is the time until a scheduled job may be due or a lease may run out. Use None if neither
+    can happen. The worker then waits until `watch_jobs` wakes it.
+    """
 
     died: int = 0
-    """How many jobs were found to have outrun their last lease, and are now dead."""
+    """How many jobs this call marked as dead, because the lease of their last delivery ran out."""
 
 
 @runtime_checkable
 class JobStore(Protocol):
-    """Holds the jobs of any number of queues. Subclass it to inherit `queue`.
+    """Stores the jobs of any number of queues. Subclass it to inherit the `queue` method.
 
-    Calls are made inside `async with store`, which may be nested, and entered from any loop or
-    thread. Entering raises as `Producer.open_sender` does. A failed call raises `TransportError`,
-    and may or may not have taken effect. Each move of a job is atomic.
+    Callers make their calls inside `async with store`. They may enter the store again while it is
+    open, and from any event loop or thread. If the store cannot connect, entering it raises the
+    same errors as `Producer.open_sender`.
+
+    A call that fails raises `TransportError`, and may or may not have taken effect. Each change of
+    a job's state must be atomic.
     """
 
     def queue(self, name: str, lease: float = 30, max_deliveries: int = 5) -> JobQueue:
-        """One queue of this store, as a transport.
+        """Return one queue of this store, to use as a channel's transport.
 
-        A job that is handed out is hidden for `lease` seconds at a time, and is dead once it has
-        spent `max_deliveries`.
+        When a worker takes a job, the job is hidden from other workers for `lease` seconds, and the
+        worker keeps extending that time. A job that has not succeeded after `max_deliveries`
+        deliveries becomes dead.
         """
         return JobQueue(self, name, lease, max_deliveries)
 
     @property
     def max_hot_jobs(self) -> int | None:
-        """The count of hot jobs at which `put_jobs` waits. None if it never does."""
+        """How many hot jobs the store holds before `put_jobs` waits for room. None if no limit."""
         return None
 
     @abstractmethod
@@ -101,75 +138,98 @@ class JobStore(Protocol):
 
     @abstractmethod
     async def put_jobs(self, queue: str, messages: Sequence[Outgoing]) -> None:
-        """Add up to 1,000 jobs, all or none. A call cancelled while it waits for room adds none.
+        """Add up to 1,000 jobs to a queue. Add either all of them or none.
 
-        A message whose `id` is waiting or scheduled in the queue, or came earlier in the call,
-        adds nothing. One with no `id` takes its `token` as its id, or else a new unique text.
+        Skip a message if a waiting or scheduled job of this queue has the same `id`, or if an
+        earlier message in this call does. If a message has no `id`, use its `token` as the job's
+        id, or generate a unique id if it has no token either.
+
+        If the call is cancelled while it waits for room, it must add no jobs.
         """
 
     @abstractmethod
     async def take_jobs(
         self, queue: str, limit: int, lease: float, max_deliveries: int
     ) -> TakenJobs:
-        """Lease up to `limit` due jobs: by highest priority, then due time, then write order.
+        """Lease up to `limit` jobs that are due, without waiting for more.
 
-        It does not wait. First it reclaims the queue's leases that have run out: their receipts
-        turn stale, and each job is back in its old place, or dead if it has spent its deliveries.
-        Should thousands have come due at once, it may take none and ask for another call at once.
+        Take the highest priority first, then the earliest due time, then the earliest written.
+
+        Before that, take back the queue's jobs whose leases have run out, which makes their
+        receipts stale. Each of those jobs returns to its old place in the queue, or becomes dead if
+        it has used up `max_deliveries`.
+
+        If thousands of jobs have become due at once, the store may return no deliveries, with a
+        `retry_in` of 0 so that it is called again at once.
         """
 
     @abstractmethod
     async def ack_jobs(self, receipts: Sequence[Any]) -> Sequence[bool]:
-        """Archive jobs, and say for each receipt whether it did, now or in an earlier call."""
+        """Archive the jobs, and return one answer for each receipt.
+
+        The answer is True if that receipt archived its job, in this call or an earlier one.
+        """
 
     @abstractmethod
     async def extend_jobs(self, receipts: Sequence[Any], lease: float) -> Sequence[bool]:
-        """End each lease `lease` seconds from now, and say whether its receipt was still good."""
+        """Make each lease end `lease` seconds from now. Return False for each stale receipt."""
 
     @abstractmethod
     async def release_jobs(
         self, queue: str, releases: Sequence[Release], max_deliveries: int
     ) -> Sequence[JobState | None]:
-        """Give jobs back, and say where each went, or None if its receipt was stale.
+        """Give jobs back to the queue. Return each one's new state, or None for a stale receipt.
 
-        Only a release with an error spends the delivery. With no delay a job keeps its place.
+        The delivery counts towards `max_deliveries` only if its release has an `error`. A job that
+        is released with no delay keeps its place in the queue.
         """
 
     @abstractmethod
     def watch_jobs(self, queue: str, wake: Callable[[], None]) -> AbstractAsyncContextManager[None]:
-        """Call `wake`, from any thread, after anyone puts, releases or requeues in the queue.
+        """Return a context manager that calls `wake` whenever the queue may have new work.
 
-        A needless call is harmless. A store that may have missed a change must make one.
+        While it is open, call `wake` after anyone puts, releases or requeues jobs in this queue.
+        You may call it from any thread. An extra call is harmless, and a store that may have missed
+        a change must make one.
         """
 
     @abstractmethod
     async def counts(self) -> Mapping[str, JobCounts]:
-        """The counts of each queue that has any job."""
+        """Return how many jobs are in each state, for every queue that has any jobs."""
 
     @abstractmethod
     async def jobs(
         self, queue: str, state: str, *, after: int = 0, limit: int = 100
     ) -> Sequence[Job]:
-        """A page of jobs, in write order. For the next, pass the last one's `number` as `after`."""
+        """Return up to `limit` of the queue's jobs in one state, in the order they were written.
+
+        To get the next page, pass the last job's `number` as `after`.
+        """
 
     @abstractmethod
     async def requeue(self, queue: str, ids: str | Collection[str] | None = None) -> int:
-        """Make dead jobs wait again, with no delivery spent: all, or those named. Says how many."""
+        """Move dead jobs back to waiting, reset their delivery counts, and return how many moved.
+
+        `ids` chooses the jobs. None means all the dead jobs of the queue.
+        """
 
     @abstractmethod
     async def purge(self, queue: str, state: str, ids: str | Collection[str] | None = None) -> int:
-        """Delete the jobs in one state: all, or those named. Says how many."""
+        """Delete the queue's jobs that are in one state, and return how many were deleted.
+
+        `ids` chooses the jobs. None means all the jobs in that state.
+        """
 
 
 class JobWatchers:
-    """Keeps the callbacks of `JobStore.watch_jobs`. Safe from any thread."""
+    """Helps a store implement `JobStore.watch_jobs` by keeping its callbacks. Thread-safe."""
 
     def __init__(self) -> None:
         self._watchers: dict[object, tuple[str, Callable[[], None]]] = {}
 
     @contextmanager
     def watching(self, queue: str, wake: Callable[[], None]) -> Iterator[None]:
-        """Keep a callback for the length of the block."""
+        """Register `wake` as a callback for the queue until the `with` block ends."""
         entry = object()
         self._watchers[entry] = (queue, wake)
         try:
@@ -178,7 +238,7 @@ class JobWatchers:
             del self._watchers[entry]
 
     def wake(self, queue: str | None = None) -> None:
-        """Wake the watchers of one queue, or of all."""
+        """Call the callbacks of one queue, or of every queue if `queue` is None."""
         for watched, wake in self._watchers.copy().values():
             if queue is None or queue == watched:
                 wake()

@@ -1,4 +1,4 @@
-"""The data that crosses every port."""
+"""The data that core and adapters pass to each other."""
 
 from collections.abc import Mapping
 from enum import Enum
@@ -8,89 +8,125 @@ from typing import Any, Final, TypeAlias
 from msgspec import Struct
 
 Headers: TypeAlias = Mapping[str, str | bytes]
+"""A message's headers. Each value is text or bytes."""
 
 NO_HEADERS: Final[Headers] = MappingProxyType({})
+"""An empty, read-only set of headers."""
 
 ID_HEADER: Final = "headrace-id"
-"""Carries a message's id where the broker has no field for one.
+"""The header that carries a message's id, if the broker has no field for one.
 
-An adapter that finds it on a delivery uses it as the id, and leaves it out of the headers.
+When an adapter receives a message with this header, it uses the value as `Delivery.id` and leaves
+the header out of `Delivery.headers`.
 """
 
 
 class Ordering(Enum):
-    """What a source promises about order, and so what a failure holds back."""
+    """The order that a source promises. It decides what a failure does to later messages."""
 
     NONE = "none"
-    """A queue with no order. A failed message goes back alone."""
+    """A queue with no order. Core releases a failed message, and the others carry on."""
 
     KEY = "key"
-    """A FIFO queue. It hands out no more of a key while any message of that key is in flight."""
+    """A FIFO queue. While any message of a key is in flight, it delivers no more of that key."""
 
     LOG = "log"
-    """Partitions read by position. Nothing goes back: core retries a failed record itself."""
+    """A log, whose partitions are read by position.
+
+    A record cannot be released, so core itself tries a failed record again.
+    """
 
 
 class Outgoing(Struct, frozen=True):
     """A message to send."""
 
     body: bytes | None
-    """None is a tombstone."""
+    """The encoded item, or None for a tombstone, which is a message with no body."""
 
     key: str | None = None
+    """The ordering key, if the message has one."""
+
     id: str | None = None
-    """The id that the writer chose, if any."""
+    """The `id=` that the user passed to `write`, if any."""
 
     headers: Headers = NO_HEADERS
+    """The headers that the user passed to `write`, together with any that Headrace added."""
+
     delay: float | None = None
+    """How many seconds the broker should wait before it delivers the message, if any."""
+
     priority: int | None = None
+    """The `priority=` that the user passed to `write`, if any. Higher goes first."""
+
     token: str = ""
-    """Unique to this write and the same on each resend, for brokers that deduplicate."""
+    """Text that is unique to this write, and stays the same when core sends the message again.
+
+    Pass it to a broker that can discard duplicates.
+    """
 
     type_name: str | None = None
     """The name of the item's class, for brokers that route by type."""
 
     from_handler: bool = False
-    """Written by a handler, so it must not wait for room that only handlers can make."""
+    """True if a handler wrote the message. `send` must then not wait for room in a full queue.
+
+    Only handlers make room, so a handler that waited for it could wait for ever.
+    """
 
 
 class Delivery(Struct, frozen=True, gc=False):
-    """One delivery of a message.
+    """A message that the broker has delivered. A message that comes again gets a new `Delivery`.
 
-    The garbage collector does not look inside, which saves a third of a consumer's CPU. So its
-    receipt must not refer back to it.
+    The `receipt` must not refer back to the delivery, because such a cycle would never be freed.
+    The garbage collector does not track deliveries, which saves a third of a consumer's CPU.
     """
 
     body: bytes | None
-    """None is a tombstone."""
+    """The bytes for the codec to decode, or None for a tombstone: a message with no body."""
 
     id: str
+    """The message's id: the one that the writer chose, or else one from the broker or adapter."""
+
     headers: Headers = NO_HEADERS
+    """The message's headers, without `ID_HEADER`."""
+
     attempt: int = 1
-    """The broker's count of deliveries, from 1."""
+    """How many times the broker has delivered the message, including this time."""
 
     key: str | None = None
-    """The broker's key: FIFO group, partition key or tenant."""
+    """The message's key at the broker, such as a FIFO group, a partition key or a tenant."""
 
     receipt: Any = None
-    """Opaque to core, which hands it back to settle this delivery."""
+    """Any object by which the adapter can identify this delivery.
+
+    Core does not look inside it, and passes it back to `ack`, `release` and `extend`.
+    """
 
     partition: str | None = None
-    """The shard or partition. Set on a log, and only there."""
+    """The record's shard or partition. A log must set it, and other sources must not."""
 
     error: Exception | None = None
-    """Why the adapter could not unpack it. Core then fails it alone, as undecodable."""
+    """Why the adapter could not unpack the message, if it could not.
+
+    Core then treats the message as one that cannot be decoded: it fails, and the others go on.
+    """
 
     original: tuple[bytes, Headers] | None = None
-    """The body and headers as they came, if `body` was taken out of an envelope."""
+    """The body and headers as they arrived, if the adapter took `body` out of an envelope.
+
+    Core sends these, rather than `body` and `headers`, to a dead-letter transport.
+    """
 
 
 class Failure(Struct, frozen=True):
-    """Why one entry of a call failed. The reason never quotes a body."""
+    """Why one message or receipt in a call failed, while the others may have succeeded."""
 
     reason: str
+    """Text for logs and errors. It must never quote a message's body."""
+
     retryable: bool = False
+    """True if the error is temporary, so that core should try this entry again."""
 
 
 Outcome: TypeAlias = Failure | None
-"""What became of one entry of a call. None is success."""
+"""The result for one message or receipt in a call: None for success, or else a `Failure`."""

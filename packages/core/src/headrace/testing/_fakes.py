@@ -1,4 +1,4 @@
-"""Stand-ins to pass to a handler by hand."""
+"""Fakes for a test that calls a handler directly."""
 
 import math
 import time
@@ -17,13 +17,13 @@ T = TypeVar("T")
 
 
 def encode(item: object, codec: Codec[Any] | None = None) -> tuple[bytes | None, Headers]:
-    """The body and headers that a channel of this item's type would send."""
+    """Return the body and headers that a channel of this item's type would send for it."""
     kind = object if isinstance(codec, Tagged) else type(item)
     return bind(codec, kind).encode(item)
 
 
 class Write(Struct, Generic[T], frozen=True):
-    """One recorded write."""
+    """One item that a recording writer was given, with the options of that write."""
 
     item: T
     id: str | None = None
@@ -52,7 +52,10 @@ class _Recorder(Generic[T]):
 
 
 class RecordingWriter(_Recorder[T]):
-    """A `Writer` that keeps what it is given: see `items`, or `writes` for the options too."""
+    """A fake `Writer` that records what is written to it, and sends nothing.
+
+    `items` lists the items. `writes` lists each item together with its options.
+    """
 
     async def write(
         self,
@@ -77,7 +80,7 @@ class RecordingWriter(_Recorder[T]):
 
 
 class RecordingBlockingWriter(_Recorder[T]):
-    """The same, for a `def` handler's `BlockingWriter`."""
+    """A fake `BlockingWriter`, for a `def` handler. It records as `RecordingWriter` does."""
 
     def write(
         self,
@@ -102,7 +105,7 @@ class RecordingBlockingWriter(_Recorder[T]):
 
 
 class FakeMessage(Struct):
-    """A `Message`. `error` is what the handler failed it with, if it did."""
+    """A fake `Message`. If the handler calls `fail`, `error` holds what it failed with."""
 
     id: str
     key: str | None = None
@@ -115,7 +118,10 @@ class FakeMessage(Struct):
 
 
 class FakeBatchContext:
-    """A `BatchContext` for a batch, whose messages get the ids "0", "1", ... unless given."""
+    """A fake `BatchContext`, with one `FakeMessage` for each item of `batch`.
+
+    The messages get the ids "0", "1" and so on. To choose them yourself, pass `messages`.
+    """
 
     def __init__(
         self,
@@ -131,11 +137,12 @@ class FakeBatchContext:
 
     @property
     def failed(self) -> list[FakeMessage]:
+        """The messages on which the handler called `fail`."""
         return [message for message in self.messages if message.error is not None]
 
 
 class FakeLambdaContext:
-    """A Lambda context whose deadline is `timeout` seconds from now."""
+    """A fake of Lambda's context object, whose deadline is `timeout` seconds from now."""
 
     aws_request_id = "00000000-0000-0000-0000-000000000000"
     function_name = "test"
