@@ -80,3 +80,13 @@ class Letters(list):
 
 def other_tasks():
     return asyncio.all_tasks() - {asyncio.current_task()}
+
+
+class Words:
+    """A codec whose messages hold one item for each word."""
+
+    def encode(self, item):
+        return item.encode(), {}
+
+    def decode(self, body, headers):
+        return body.decode().split()

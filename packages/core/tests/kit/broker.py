@@ -34,6 +34,7 @@ class Stored:
     attempts: int = 0
     hidden_until: float = -math.inf
     receipt: int | None = None
+    released_receipt: int | None = None
     acked: bool = False
 
 
@@ -171,18 +172,30 @@ class _Sender:
 class Queue(Broker):
     """Like SQS: leases, receipts that go stale, and long polls that cannot be interrupted."""
 
-    def __init__(self, name="queue", *, fifo=False, lease=30, **settings):
+    def __init__(
+        self, name="queue", *, fifo=False, lease=30, max_receipts=10, max_acks=4, **settings
+    ):
         self.ordering = Ordering.KEY if fifo else Ordering.NONE
         super().__init__(name, **settings)
         self.limits = ReceiveLimits(
             max_messages=10,
-            max_receipts=10,
+            max_receipts=max_receipts,
             max_receives=8,
-            max_acks=4,
+            max_acks=max_acks,
             lease=lease,
             ordering=self.ordering,
         )
+        self.overwritten = []
+        """The ids of messages whose release delay was replaced by an extend that came after it."""
+
         self._receipts = itertools.count()
+        self._taken_over = []
+
+    @property
+    def lapsed(self):
+        """The ids of messages whose leases ran out before they were acked or released."""
+        unsettled = [m for m in self.messages if m.receipt is not None]
+        return [*self._taken_over, *(m.id for m in unsettled if m.hidden_until <= now())]
 
     @property
     def in_hand(self):
@@ -202,6 +215,9 @@ class Queue(Broker):
             hidden = [m.hidden_until for m in self.messages if not m.acked]
             await self.changed(min([deadline, *(when for when in hidden if when > now())]))
         for message in visible:
+            if message.receipt is not None:
+                self._taken_over.append(message.id)
+            message.released_receipt = None
             message.attempts += 1
             message.hidden_until = now() + self.limits.lease
             message.receipt = next(self._receipts)
@@ -233,7 +249,8 @@ class Queue(Broker):
 
     async def release(self, releases):
         def hide(position, message):
-            message.hidden_until, message.receipt = now() + releases[position].delay, None
+            message.hidden_until = now() + releases[position].delay
+            message.released_receipt, message.receipt = message.receipt, None
 
         record = [(each.receipt[0].id, each.delay) for each in releases]
         return await self._settle("release", [each.receipt for each in releases], hide, record)
@@ -242,7 +259,13 @@ class Queue(Broker):
         def renew(position, message):
             message.hidden_until = now() + self.limits.lease
 
-        return await self._settle("extend", receipts, renew)
+        outcomes = await self._settle("extend", receipts, renew)
+        # To SQS a release and an extend are the same request, so the later one wins.
+        for position, (message, receipt) in enumerate(receipts):
+            if message.released_receipt == receipt:
+                renew(position, message)
+                self.overwritten.append(message.id)
+        return outcomes
 
 
 class Log(Broker):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import random
 from contextlib import suppress
 
@@ -17,8 +16,10 @@ from headrace import (
     ShutdownTimeoutError,
 )
 from headrace_conformance.clock import virtual_clock
+from simulator.items import Job, name_of, names_among, names_in
+from simulator.leases import check_leases
 from simulator.scenario import Scenario
-from simulator.world import World, item_of
+from simulator.world import World
 
 
 def simulate(seed):
@@ -62,8 +63,18 @@ def _check_blame(world):
     """With bisection, and nothing else to go wrong, only the guilty are dead-lettered."""
     scenario = world.scenario
     if scenario.options["bisect"] and not scenario.fault_rate and scenario.host != "process":
-        innocent = {item for item in world.dead if item not in scenario.traits}
+        # A transport gets the whole message, with whatever shared it with the guilty.
+        letters = [(name,) for name in world.letters]
+        letters += [names_in(message.body) for message in world.graveyard.messages]
+        innocent = [names for names in letters if scenario.traits.keys().isdisjoint(names)]
         world.expect(not innocent, f"{innocent} did nothing wrong, but were dead-lettered")
+
+
+def _check_handled_once(world, names):
+    """Where nothing fails and time suffices, each item reaches the handler exactly once."""
+    if world.scenario.nothing_fails and world.scenario.has_time_for_all:
+        wrong = {name: world.calls[name] for name in names if world.calls[name] != 1}
+        world.expect(not wrong, f"nothing failed, yet these were not handled once: {wrong}")
 
 
 async def _serve(world, work):
@@ -85,6 +96,8 @@ async def _serve(world, work):
         if began_stopping is not None:
             took = now() - began_stopping
             world.expect(took <= scenario.time_limit + 1.001, f"the stop took {took} s")
+            if isinstance(world.source, Queue):
+                check_leases(world, stopped_in_time=took < scenario.time_limit - 0.001)
             tasks[0].cancel()
             for result in await asyncio.gather(*tasks, return_exceptions=True):
                 world.expect(not isinstance(result, Exception), f"the driver met {result!r}")
@@ -121,23 +134,51 @@ async def _meddle(world):
 
 async def _write_all(world, writer):
     scenario = world.scenario
+    left = list(scenario.items)
     with suppress(ChannelClosedError):
-        for item in scenario.items:
+        while left:
             if scenario.chance(0.3):
                 await asyncio.sleep(scenario.random.uniform(0, 0.5))
-            world.written.append(item)
-            try:
-                await writer.write(item, **({"id": item} if scenario.chance(0.5) else {}))
-            except BaseException:
-                world.written.pop()
-                raise
+            elif scenario.chance(0.03):
+                await asyncio.sleep(5)  # long enough for the channel to fall idle
+            if scenario.writes == "in lists":
+                count = scenario.random.randint(0, 12)
+                await _write_list(world, writer, left[:count])
+                del left[:count]
+            else:
+                await _write_one(world, writer, left.pop(0))
+
+
+async def _write_one(world, writer, name):
+    scenario = world.scenario
+    options = {"id": name} if scenario.writes == "with ids" and scenario.chance(0.5) else {}
+    world.written.append(name)
+    try:
+        await writer.write(scenario.make_item(name), **options)
+    except BaseException:
+        world.written.pop()
+        raise
+
+
+async def _write_list(world, writer, names):
+    items, before = list(map(world.scenario.make_item, names)), len(world.written)
+    world.written += names
+    try:
+        await writer.write_many(items)
+    except ChannelClosedError as error:
+        del world.written[before + error.written :]
+        raise
+    except asyncio.CancelledError:  # which does not say how far it came
+        del world.written[max(before, world.app.stats(world.channel).written) :]
+        raise
+    items.clear()  # the list is the caller's again
 
 
 async def _in_process(world):
     async def work():
         await _write_all(world, world.app.writer(world.channel))
 
-    returned = [item for item in await _serve(world, work) if isinstance(item, str)]
+    returned = [name_of(item) for item in await _serve(world, work) if isinstance(item, str | Job)]
     stats = world.app.stats(world.channel)
     world.expect(stats.written == len(world.written), f"{len(world.written)} written: {stats}")
     world.expect(stats.written == stats.processed + stats.failed + stats.dropped, str(stats))
@@ -147,6 +188,7 @@ async def _in_process(world):
     failed = stats.failed - stats.dead_lettered
     missing = set(world.written) - accounted
     world.expect(len(missing) <= failed, f"{missing} vanished: {stats}")
+    _check_handled_once(world, set(world.written) - set(world.dropped))
 
 
 async def _invocation(world):
@@ -156,48 +198,62 @@ async def _invocation(world):
         async with call:
             for item in scenario.items:
                 world.written.append(item)
-                await call.writer(world.channel).write(item, id=item)
+                await call.writer(world.channel).write(scenario.make_item(item), id=item)
     world.expect(now() <= scenario.time_limit, "the invocation answered late")
     for item in set(scenario.items) - set(call.result.unacked_ids):
         world.expect(world.is_safe(item), f"{item} was acknowledged unhandled")
     world.expect(set(world.dropped) <= set(call.result.unacked_ids), "a drop went unreported")
+    _check_handled_once(world, set(world.written) - set(world.dropped))
 
 
 async def _worker(world):
     scenario, source = world.scenario, world.source
     accepted = []
 
+    async def wait_until_empty():
+        patience = 60 if scenario.fails_for_ever else 400 + scenario.time_spent_hanging
+        with suppress(AssertionError):
+            await source.emptied(within=patience)
+
     async def work():
         if scenario.sends_its_own:
             items = [item for item in scenario.items if scenario.trait(item) != "undecodable"]
             try:
-                await world.app.writer(world.channel).write_many(items)
+                await world.app.writer(world.channel).write_many(map(scenario.make_item, items))
             except SendError as error:
-                items = [item for item in items if item not in {f.item for f in error.failures}]
+                refused = {name_of(failure.item) for failure in error.failures}
+                items = [item for item in items if item not in refused]
             except ChannelClosedError:
                 return
             accepted.extend(items)
-        with suppress(AssertionError):
-            await source.emptied(within=400 + scenario.time_spent_hanging)
+        await wait_until_empty()
+        while world.unsent:
+            await asyncio.sleep(scenario.lease * scenario.random.uniform(0, 1.2))
+            world.send_burst()
+            await wait_until_empty()
 
     await _serve(world, work)
-    stored = list(map(item_of, source.messages))
+    stored = names_among(source.messages)
     world.expect(set(accepted) <= set(stored), "a write was reported accepted, but was not")
     if scenario.ordered:
         for key in "ABCDEF":
             numbers = [int(item[1:]) for item in stored if item[0] == key]
             world.expect(numbers == sorted(numbers), f"key {key} was sent as {numbers}")
-    lasting = any(lasts == math.inf and kind != "slow" for kind, lasts in scenario.traits.values())
-    slow = scenario.options["timeout"] and ("slow", math.inf) in scenario.traits.values()
     hindered = scenario.fault_rate or scenario.options["max_restarts"] or scenario.stop_after
-    if not hindered and (scenario.dead_letter or not (lasting or slow)):
+    if not (hindered or scenario.fails_for_ever):
         world.expect(not source.unacked, f"the worker stalled on {source.unacked}")
+        _check_handled_once(world, stored)
+    while world.unsent:
+        world.send_burst()
     await _recover(world, lambda: _serve_until_empty(world))
 
 
 async def _serve_until_empty(world):
-    async with world.app:
-        await world.source.emptied()
+    # The shortest time limit is less than a long poll.
+    excused = [ShutdownTimeoutError] if world.scenario.time_limit < world.source.poll else []
+    with suppress(*excused):
+        async with world.app:
+            await world.source.emptied()
 
 
 async def _lambda(world):
@@ -216,7 +272,12 @@ async def _lambda(world):
             await once()
             await asyncio.sleep(5)
 
-    for _ in range(3):
+    await once()
+    if world.scenario.nothing_fails and world.scenario.has_time_for_all:
+        world.expect(not world.source.unacked, f"{world.source.unacked} were reported as failed")
+    _check_handled_once(world, world.scenario.items)
+    await _let_stragglers_end(world)
+    for _ in range(2):
         await once()
         await _let_stragglers_end(world)
     await _recover(world, until_empty)
@@ -226,10 +287,9 @@ async def _recover(world, drain):
     """Nothing was lost: once all is well again, every message is still there to be handled."""
     await _let_stragglers_end(world)
     scenario = world.scenario
-    if scenario.dead_letter is None and ("undecodable", math.inf) in scenario.traits.values():
+    if scenario.dead_letter is None and "undecodable" in map(scenario.trait, scenario.items):
         return
     world.calm = True
-    world.app._registry.shutdown_timeout = 600
     await drain()
     world.expect(not world.source.unacked, f"{world.source.unacked} were never handled")
 

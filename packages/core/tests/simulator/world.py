@@ -1,12 +1,11 @@
 """The app under test, the brokers around it, and the checks that are made as it runs."""
 
 import asyncio
-import json
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kit.apps import first_letter
 from kit.broker import Log, Queue, now
 
 from headrace import (
@@ -19,7 +18,10 @@ from headrace import (
     producer_channel,
 )
 from headrace.ports import Failure
-from headrace.testing._local import _Claims
+from simulator.claims import FlakyClaims
+from simulator.items import Bundles, Job, key_of, name_of, names_among, names_in
+from simulator.leases import ExtendTrouble
+from simulator.scenario import LARGEST_BUNDLE
 
 
 class World:
@@ -36,9 +38,13 @@ class World:
         self.letters = []
         self.running = []
         self.written = []
+        self.unsent = list(scenario.messages)
+        self._checked_acks = set()
+        self._extend_trouble = ExtendTrouble(scenario)
         self.downstream = self._faulty(Queue("downstream", fifo=True, latency=scenario.latency))
         self.graveyard = self._faulty(Queue("graveyard", latency=scenario.latency))
         self.source = self._source()
+        self.send_burst()
         self._build_app()
 
     def expect(self, holds, guarantee):
@@ -53,17 +59,27 @@ class World:
         if scenario.source == "log":
             source = Log(partitions=2, latency=scenario.latency)
         else:
-            source = Queue(fifo=scenario.ordered, lease=scenario.lease, latency=scenario.latency)
+            source = Queue(
+                fifo=scenario.ordered,
+                lease=scenario.lease,
+                max_receipts=scenario.max_receipts,
+                max_acks=scenario.max_acks,
+                latency=scenario.latency,
+            )
         notify = source.notify
         source.notify = lambda: (self.check_acks(), notify())
-        if not scenario.sends_its_own:
-            for item in scenario.items:
-                bad = scenario.trait(item) == "undecodable"
-                source.put(b"\xff" * bad + json.dumps(item).encode(), key=item[0])
         return self._faulty(source)
+
+    def send_burst(self):
+        size = math.ceil(len(self.scenario.messages) / self.scenario.bursts)
+        burst, self.unsent = self.unsent[:size], self.unsent[size:]
+        for key, body in burst:
+            self.source.put(body, key=key)
 
     def _faulty(self, broker):
         async def fault(operation, argument):
+            if operation == "extend" and (failures := await self._extend_trouble(argument)):
+                return failures
             if not self.strikes() or (operation in ("subscribe", "open_sender") and not self.calls):
                 return None
             roll = self.scenario.random.random()
@@ -87,32 +103,38 @@ class World:
     def _build_app(self):
         scenario = self.scenario
 
-        @channel
-        async def items(batch: Sequence[object], context: BatchContext, out: Writer[list[str]]):
-            self._check_start(batch)
-            call = list(batch)
-            self.running.append(call)
-            try:
-                await self._handle(batch, context, out)
-            finally:
-                self.running = [other for other in self.running if other is not call]
+        async def injected(batch: Sequence[object], context: BatchContext, out: Writer[list[str]]):
+            await self._call(list(batch), context, out)
 
-        self.channel = items
+        async def direct(batch: list[Job]):
+            names = [job.name for job in batch]
+            batch.clear()  # the list is the handler's own
+            await self._call(names, None, self.app.writer(results))
+
+        results = producer_channel(list[str], name="out", key=lambda item: item[0][0])
+        self.channel = channel(direct if scenario.direct else injected, name="items")
         self.app = App(shutdown_timeout=scenario.time_limit)
-        self.app.add(
-            producer_channel(list[str], name="out", key=lambda item: item[0][0]),
-            transport=self.downstream,
-        )
+        self.app.add(results, transport=self.downstream)
+        claims = Idempotency(FlakyClaims(self), key=name_of) if scenario.idempotency else None
         targets = {None: None, "function": self._bury, "transport": self.graveyard}
         self.app.add(
-            items,
+            self.channel,
             transport=self.source,
-            key=first_letter if scenario.keyed else None,
-            on_drop=self.dropped.append,
+            codec=Bundles(scenario.make_item) if scenario.bundled else None,
+            key=key_of if scenario.keyed else None,
+            on_drop=lambda item: self.dropped.append(name_of(item)),
             dead_letter=targets[scenario.dead_letter],
-            idempotency=Idempotency(_FlakyClaims(self), key=str) if scenario.idempotency else None,
+            idempotency=claims,
             **scenario.options,
         )
+
+    async def _call(self, batch, context, out):
+        self._check_start(batch)
+        self.running.append(batch)
+        try:
+            await self._handle(batch, context, out)
+        finally:
+            self.running = [other for other in self.running if other is not batch]
 
     async def _handle(self, batch, context, out):
         scenario = self.scenario
@@ -123,7 +145,8 @@ class World:
             for kind, lasts in [scenario.traits.get(item, (None, 0))]
             if self.calls[item] <= lasts and not self.calm
         }
-        await asyncio.sleep(scenario.random.choice([0, 0.01, 0.3]))
+        if (seconds := scenario.random.choice([None, 0, 0.01, 0.3])) is not None:
+            await asyncio.sleep(seconds)
         for position, item in enumerate(batch):
             if scenario.forwards == "write":
                 await out.write([item])
@@ -138,34 +161,39 @@ class World:
                     raise asyncio.CancelledError
                 case "slow" | "hangs" as kind:
                     await asyncio.sleep(1 if kind == "slow" else 40)
+                case "outlasts leases":
+                    await asyncio.sleep(scenario.lease * scenario.random.uniform(2, 4))
+                case "raises late":  # so that its release races an extend
+                    await self._extend_trouble.wait_for_slow_call()
+                    raise ValueError(item)
                 case "swallows" | "will not stop" as kind:
                     with suppress(asyncio.CancelledError):
                         await asyncio.sleep(40)
                     await asyncio.sleep(0 if kind == "swallows" else 20)
-        if not context.cancelled:
+        if not (context.cancelled if context else asyncio.current_task().cancelling()):
             self.succeeded.update(item for item in batch if traits.get(item) != "rejects")
 
     async def _bury(self, letters):
         await asyncio.sleep(self.scenario.latency)
         if self.strikes():
             raise OSError("the dead-letter store is down")
-        self.letters += [each.item or item_of(each) for each in letters]
+        for each in letters:
+            self.letters += [name_of(each.item)] if each.item else names_in(each.body)
 
     @property
     def dead(self):
-        return {*self.letters, *map(item_of, self.graveyard.messages)}
+        return {*self.letters, *names_among(self.graveyard.messages)}
 
     def is_safe(self, item):
-        if item in self.dead:
-            return True
-        forwarded = not self.scenario.forwards or [item] in self.downstream.items
-        return item in self.succeeded and forwarded
+        forwarded = not self.scenario.forwards or item in names_among(self.downstream.messages)
+        return (item in self.succeeded and forwarded) or item in self.dead
 
     def check_acks(self):
         for message in self.source.messages if hasattr(self, "source") else ():
-            if message.acked:
-                item = item_of(message)
-                self.expect(self.is_safe(item), f"{item} was acknowledged unhandled")
+            if message.acked and message not in self._checked_acks:
+                self._checked_acks.add(message)
+                for item in names_in(message.body):
+                    self.expect(self.is_safe(item), f"{item} was acknowledged unhandled")
 
     def _check_start(self, batch):
         scenario, options = self.scenario, self.scenario.options
@@ -177,6 +205,7 @@ class World:
         if scenario.host in ("process", "worker"):
             # What is deferred has left the buffer, and a log's shares are rounded up.
             bound = options["capacity"] + (most + 2) * options["batch_size"]
+            bound *= LARGEST_BUNDLE if scenario.bundled else 1
             buffered = self.app.stats(self.channel).buffered
             self.expect(scenario.sends_its_own or buffered <= bound, f"{buffered} are buffered")
         if scenario.keyed:
@@ -186,38 +215,25 @@ class World:
             self._check_order(item, batch[:position])
             self.expect(scenario.trait(item) != "undecodable", f"{item} reached the handler")
         if isinstance(self.source, Queue) and scenario.host == "worker" and not scenario.fault_rate:
-            leased = set(map(item_of, self.source.in_hand))
+            leased = set(names_among(self.source.in_hand))
             self.expect(leased.issuperset(batch), f"{batch} started without a lease")
 
     def _check_order(self, item, before_it):
         scenario = self.scenario
+        in_arrival_order = scenario.host == "process" and scenario.keeps_arrival_order
         if scenario.ordered:
-            earlier = list(map(item_of, self.source.messages))
+            earlier = names_among(self.source.messages)
             settled = self.succeeded | self.dead
-        elif scenario.keyed and scenario.host == "process" and not scenario.options["parallel"]:
+        elif (
+            scenario.host == "process"
+            and not scenario.options["parallel"]
+            and (scenario.keyed or in_arrival_order)
+        ):
             earlier, settled = self.written, {*self.calls, *self.dropped}
         else:
             return
         for other in earlier:
             if other == item:
                 break
-            if other[0] == item[0] and other not in before_it:
+            if (in_arrival_order or other[0] == item[0]) and other not in before_it:
                 self.expect(other in settled, f"{item} started before {other} was settled")
-
-
-def item_of(message):
-    return json.loads(message.body.decode(errors="ignore"))
-
-
-class _FlakyClaims(_Claims):
-    def __init__(self, world):
-        super().__init__()
-        self.world = world
-
-    async def claim_keys(self, *arguments):
-        await asyncio.sleep(self.world.scenario.latency)
-        if self.world.calm:
-            self._owners.clear()  # the claims of those that died have expired
-        if self.world.strikes():
-            raise TransportError("the store is down")
-        return await super().claim_keys(*arguments)
