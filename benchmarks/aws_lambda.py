@@ -16,11 +16,13 @@ from functions import totals
 from orders import order_json
 from pairs import Comparison, main
 
+import headrace
 from headrace.testing import FakeLambdaContext
 from headrace_sqs.testing import lambda_event
 
 RECORDS_A_RUN = 20_000
 PAIRS = 15
+DECODERS = ["msgspec", "pydantic"]
 # Powertools keeps its event loop between invocations only where it finds this.
 IN_LAMBDA = {"LAMBDA_TASK_ROOT": "."}
 
@@ -51,11 +53,11 @@ def warm(function: str, records: int) -> Callable[[], float]:
     return measure
 
 
-def cold(function: str, bytecode: str) -> float:
+def cold(function: str, bytecode: str) -> Callable[[], float]:
     """The warm-up pair compiles both sides, as a deployment package should be."""
-    return float(
+    return lambda: float(
         subprocess.check_output(
-            [sys.executable, "-m", "functions.first_response", function],
+            [sys.executable, "-m", "functions.first_response", function, headrace.__file__],
             input=event_text(10).encode(),
             cwd=Path(__file__).parent,
             env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode},
@@ -64,30 +66,37 @@ def cold(function: str, bytecode: str) -> float:
 
 
 def comparisons() -> Iterator[Comparison]:
+    """Both sides of a row decode with the library that it names, into the same class."""
     plain = "Powertools' `BatchProcessor`"
+    row = partial(Comparison, pairs=PAIRS)
     with patch.dict(os.environ, IN_LAMBDA), tempfile.TemporaryDirectory() as bytecode:
-        for records, beside, function, target in [
-            (1000, plain, "powertools_sync", 2),
-            (1000, f"{plain} with `model=`", "powertools_model", 2),
-            (1000, "Powertools' `AsyncBatchProcessor`", "powertools_async", 4),
-            (10, plain, "powertools_sync", 1),
-        ]:
-            ours, theirs = warm("headrace_dataclass", records), warm(function, records)
-            work = f"Lambda, {records:,} SQS records"
-            yield Comparison(work, ours, beside, theirs, target, pairs=PAIRS)
-        for item, function, target in [
-            ("dataclass", "headrace_dataclass", 2),
-            ("pydantic", "headrace_model", 1.1),
-        ]:
-            ours, theirs = (partial(cold, each, bytecode) for each in (function, "powertools_sync"))
-            yield Comparison(f"Cold start, {item} item", ours, plain, theirs, target, pairs=PAIRS)
-        # What a target leaves for a library: the same work, with none.
-        floor, theirs = warm("floor_dataclass", 10), warm("powertools_sync", 10)
-        yield Comparison("Floor of Lambda, 10 SQS records", floor, plain, theirs, 1, pairs=PAIRS)
-        floor, theirs = (
-            partial(cold, each, bytecode) for each in ("floor_model", "powertools_sync")
+        for decoder in DECODERS:
+            work, theirs = f"Lambda, 1,000 records, {decoder}", warm(f"powertools_{decoder}", 1000)
+            yield row(work, warm(f"headrace_{decoder}", 1000), plain, theirs, 1.2)
+            keyed = warm(f"headrace_{decoder}_keyed", 1000)
+            yield row(f"{work}, with key=", keyed, plain, theirs, 1.2)
+        yield row(
+            "Lambda, 1,000 records, msgspec, both handlers async",
+            warm("headrace_msgspec", 1000),
+            "Powertools' `AsyncBatchProcessor`",
+            warm("powertools_async", 1000),
+            target=4,
         )
-        yield Comparison("Floor of cold start, pydantic", floor, plain, theirs, 1.1, pairs=PAIRS)
+
+        for decoder in DECODERS:
+            ours, theirs = warm(f"headrace_{decoder}", 10), warm(f"powertools_{decoder}", 10)
+            yield row(f"Lambda, 10 records, {decoder}", ours, plain, theirs, 1)
+        for decoder in DECODERS:
+            ours = cold(f"headrace_{decoder}", bytecode)
+            theirs = cold(f"powertools_{decoder}", bytecode)
+            yield row(f"Cold start, {decoder}", ours, plain, theirs, 1.1)
+
+        # What a target leaves for a library: the same work, with none.
+        floor = partial(row, runs_headrace=False)
+        ours, theirs = warm("floor_msgspec", 10), warm("powertools_msgspec", 10)
+        yield floor("Floor of Lambda, 10 records, msgspec", ours, plain, theirs, 1)
+        ours, theirs = cold("floor_pydantic", bytecode), cold("powertools_pydantic", bytecode)
+        yield floor("Floor of cold start, pydantic", ours, plain, theirs, 1.1)
 
 
 if __name__ == "__main__":

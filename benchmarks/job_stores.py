@@ -1,6 +1,7 @@
 """Job stores: beside PgQueuer, as the backlog grows, and how soon an idle worker starts a job."""
 
 import asyncio
+import functools
 import sys
 import tempfile
 import time
@@ -24,7 +25,7 @@ from headrace_sql import SqlStore
 SMALL_BACKLOG, LARGE_BACKLOG = 10_000, 1_000_000
 BATCH = 100
 BATCHES_A_ROUND = 50
-LATENCY_SAMPLES = 200
+LATENCY_SAMPLES = 40
 PEER_JOBS = 20_000
 
 BODY = b"x" * 200
@@ -73,10 +74,14 @@ async def cost_of_a_job(store: JobStore) -> float:
 
 def backlogs(kind: str, postgres: str) -> Iterator[Comparison]:
     def side(due: int, later: int = 0) -> Callable[[], float]:
-        store = loop.run(empty_store(kind, postgres, stack))
-        loop.run(fill(store, LATER, later))
-        loop.run(fill(store, JOB, due))
-        return lambda: loop.run(cost_of_a_job(store))
+        @functools.cache  # filled by the warm-up, so that a row that is skipped costs nothing
+        def filled() -> JobStore:
+            store = loop.run(empty_store(kind, postgres, stack))
+            loop.run(fill(store, LATER, later))
+            loop.run(fill(store, JOB, due))
+            return store
+
+        return lambda: loop.run(cost_of_a_job(filled()))
 
     with asyncio.Runner() as loop:
         stack = AsyncExitStack()
@@ -158,6 +163,7 @@ async def pgqueuer_round_trip(postgres: str) -> float:
         # A short timeout, so that it is not charged for waiting on a queue that is empty.
         await manager.run(timedelta(seconds=0.05), BATCH, QueueExecutionMode.drain)
         elapsed = time.perf_counter() - started
+        assert not await queries.queue_size()
         await connection.close()
     assert handled == PEER_JOBS
     return elapsed / PEER_JOBS

@@ -6,9 +6,10 @@ import uuid
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
+import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from faststream import AckPolicy
-from faststream.kafka import KafkaBroker
+from faststream.kafka import KafkaBroker, KafkaMessage
 from orders import Order, order_json
 from pairs import Comparison, main, on_new_loop
 
@@ -53,12 +54,18 @@ async def headrace_worker(servers: str, group: str, meter: Meter) -> None:
 
 
 async def faststream_worker(servers: str, group: str, meter: Meter) -> None:
-    broker = KafkaBroker(servers, logger=None)  # it would log every batch
+    # By default it logs every batch, and decodes with `json` and then pydantic.
+    broker = KafkaBroker(servers, logger=None, apply_types=False)
+    decode = msgspec.json.Decoder(Order).decode
+
+    async def decode_batch(message: KafkaMessage) -> list[Order]:
+        return [decode(body) for body in message.body]
 
     @broker.subscriber(
         TOPIC,
         group_id=group,
         batch=True,
+        decoder=decode_batch,
         max_records=BATCH_SIZE,
         auto_offset_reset="earliest",
         ack_policy=AckPolicy.NACK_ON_ERROR,  # its default commits before the handler runs
@@ -94,7 +101,7 @@ def comparisons() -> Iterator[Comparison]:
         kafka.create_topic(TOPIC, PARTITIONS)
         asyncio.run(fill(kafka.bootstrap_servers))
         yield Comparison(
-            "Kafka consuming, decoded and committed",
+            "Kafka consuming and committing, msgspec",
             on_new_loop(measure, headrace_worker, kafka.bootstrap_servers),
             "FastStream's batch subscriber",
             on_new_loop(measure, faststream_worker, kafka.bootstrap_servers),

@@ -8,6 +8,7 @@ from aiobotocore.session import get_session
 from canned import STREAM_RECORDS, canned_aws
 from orders import Order, consume
 from pairs import Comparison, main, on_new_loop
+from replies import decode_replies
 
 from headrace_kinesis import KinesisStream
 from headrace_memory import MemoryStore
@@ -15,8 +16,29 @@ from headrace_memory import MemoryStore
 SESSION = get_session()
 
 
+class Record(msgspec.Struct, rename="pascal"):
+    data: bytes
+
+
+class Page(msgspec.Struct, rename="pascal"):
+    records: list[Record]
+    next_shard_iterator: str
+
+
 async def bare_loop() -> None:
     """No leases, no checkpoints, no aggregates, and no regard for the read limits."""
+    decode = msgspec.json.Decoder(Order).decode
+    async with SESSION.create_client("kinesis") as kinesis:
+        decode_replies(kinesis, "GetRecords", Page)
+        iterator, count = "0", STREAM_RECORDS
+        while count > 0:
+            page = (await kinesis.get_records(ShardIterator=iterator, Limit=10_000))["Decoded"]
+            count -= len([decode(record.data) for record in page.records])
+            iterator = page.next_shard_iterator
+
+
+async def botocore_loop() -> None:
+    """The same loop as it is usually written, in which botocore parses the replies."""
     decode = msgspec.json.Decoder(Order).decode
     async with SESSION.create_client("kinesis") as kinesis:
         iterator, count = "0", STREAM_RECORDS
@@ -39,8 +61,21 @@ async def cpu(read: Callable[[], Awaitable[None]]) -> float:
 
 def comparisons() -> Iterator[Comparison]:
     with canned_aws():
-        peer = "a bare aiobotocore `GetRecords` loop", on_new_loop(cpu, bare_loop)
-        yield Comparison("Kinesis reading", on_new_loop(cpu, headrace_worker), *peer, target=3)
+        yield Comparison(
+            "Kinesis reading, msgspec",
+            on_new_loop(cpu, headrace_worker),
+            "a bare aiobotocore `GetRecords` loop",
+            on_new_loop(cpu, bare_loop),
+            target=1.15,
+            at_most=True,
+        )
+        yield Comparison(
+            "Kinesis reading, mixed decoders (msgspec against botocore)",
+            on_new_loop(cpu, headrace_worker),
+            "that loop, with botocore parsing its replies",
+            on_new_loop(cpu, botocore_loop),
+            target=3,
+        )
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import statistics
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -63,19 +64,19 @@ class Comparison:
     """The target is instead the most that our cost over theirs should be."""
 
     pairs: int = PAIRS
+    runs_headrace: bool = True
+    """False for a floor, whose `ours` does the work with no library."""
 
     def measure(self) -> Result:
-        """One pair warms up. Then the sides take turns to go first."""
-        sides = [self.ours, self.theirs]
-        costs: list[list[float]] = [[], []]
-        for number in range(self.pairs + 1):
-            for side in (0, 1) if number % 2 else (1, 0):
-                gc.collect()  # so that neither pays for the other's garbage
-                costs[side].append(sides[side]())
-        ours, theirs = costs[0][1:], costs[1][1:]
-        ratios = [a / b if self.at_most else b / a for a, b in zip(ours, theirs, strict=True)]
-        both = " against ".join(_duration(statistics.median(side)) for side in (ours, theirs))
-        return Result(self.work, self.beside, both, ratios, "x", self.target, self.at_most)
+        turns = take_turns(self.ours, self.theirs)
+        pairs = list(itertools.islice(turns, 1, self.pairs + 1))  # the first one warms up
+        ratios = [ours / theirs if self.at_most else theirs / ours for ours, theirs in pairs]
+        medians = map(statistics.median, zip(*pairs, strict=True))
+        costs = " against ".join(map(self.describe, medians))
+        return Result(self.work, self.beside, costs, ratios, "x", self.target, self.at_most)
+
+    def describe(self, seconds: float) -> str:
+        return f"{seconds * 1e3:.3g} ms" if seconds >= 999.5e-6 else f"{seconds * 1e6:.3g} µs"
 
 
 @dataclass(frozen=True)
@@ -84,19 +85,40 @@ class Ceiling:
 
     work: str
     samples: Callable[[], list[float]]
+    """Runs once, and gives one sample or more."""
+
     target: float
     unit: str = ""
+    runs: int = 5
+    runs_headrace: bool = True
+
+    def ours(self) -> float:
+        return statistics.median(self.samples())
 
     def measure(self) -> Result:
-        return Result(self.work, "", "", self.samples(), self.unit, self.target, at_most=True)
+        samples = [sample for _ in range(self.runs) for sample in self.samples()]
+        return Result(self.work, "", "", samples, self.unit, self.target, at_most=True)
+
+    def describe(self, figure: float) -> str:
+        return f"{figure:.3g}{self.unit}"
+
+
+def take_turns(*sides: Callable[[], float]) -> Iterator[tuple[float, float]]:
+    """The costs of two sides, pair after pair. The sides take turns to go first."""
+    for order in itertools.cycle([(1, 0), (0, 1)]):
+        costs = {}
+        for side in order:
+            gc.collect()  # so that neither pays for the other's garbage
+            costs[side] = sides[side]()
+        yield costs[0], costs[1]
 
 
 def on_new_loop(work: Callable[..., Awaitable[float]], *args, **kwargs) -> Callable[[], float]:
     return lambda: asyncio.run(work(*args, **kwargs))
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e3:.3g} ms" if seconds >= 999.5e-6 else f"{seconds * 1e6:.3g} µs"
+def chosen(rows: Iterable[Comparison | Ceiling], text: str) -> Iterator[Comparison | Ceiling]:
+    return (row for row in rows if text.casefold() in row.work.casefold())
 
 
 def results(comparisons: Iterable[Comparison | Ceiling]) -> Iterator[Result]:

@@ -11,7 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
-from pairs import Result, results
+from pairs import Result, chosen, results
+from side_by_side import changes
 
 BENCHMARKS = [
     "in_process",
@@ -34,18 +35,19 @@ DISTRIBUTIONS = [
     "faststream",
     "pgqueuer",
 ]
+LIMIT = 1.1
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 START, END = "<!-- benchmark results -->", "<!-- end of benchmark results -->"
 
 
-def measure(name: str) -> list[Result]:
-    return list(results(importlib.import_module(name).comparisons()))
+def measure(name: str, text: str) -> list[Result]:
+    return list(results(chosen(importlib.import_module(name).comparisons(), text)))
 
 
-def measure_alone(name: str) -> list[Result]:
+def measure_alone(name: str, text: str) -> list[Result]:
     """In a new process, so that the garbage collector has no other benchmark's imports to walk."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, name).result()
+        return process.submit(measure, name, text).result()
 
 
 def machine() -> str:
@@ -68,20 +70,46 @@ def write_page(measured: list[Result]) -> None:
     PAGE.write_text(f"{before}{START}\n\n{table}\n\n{machine()}\n\n{END}{after}", encoding="utf-8")
 
 
-def main() -> int:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    parser.add_argument("--write", action="store_true", help="put the table in docs/performance.md")
-    options = parser.parse_args()
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    add("--rows", default="", metavar="TEXT", help="only the rows whose name contains this")
+    add("--write", action="store_true", help="put the table in docs/performance.md")
+    add("--against", metavar="REV", help="compare Headrace with itself at this git revision")
+    add(
+        "--limit",
+        type=float,
+        metavar="RATIO",
+        help=f"with --against, the most a row may cost, over its cost at REV (default: {LIMIT})",
+    )
+    options = parser.parse_intermixed_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is named {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
-    if options.write and options.names:
-        parser.error("--write replaces the whole table, so name no benchmark with it")
-    measured = [result for name in options.names or BENCHMARKS for result in measure_alone(name)]
+    if options.write and (options.names or options.rows or options.against is not None):
+        parser.error("--write replaces the whole table, so give it no NAME, --rows or --against")
+    if options.limit is None:
+        options.limit = LIMIT
+    elif options.against is None:
+        parser.error("--limit applies only to --against; add --against REV")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    names = options.names or BENCHMARKS
+    if options.against is None:
+        measured = [result for name in names for result in measure_alone(name, options.rows)]
+        verdict = "targets hit"
+    else:
+        measured = list(changes(options.against, names, options.rows, options.limit))
+        verdict = f"rows cost at most {options.limit:g}x their cost at {options.against}"
+    if not measured:
+        raise SystemExit(f"no row of {', '.join(names)} has {options.rows!r} in its name")
     if options.write:
         write_page(measured)
     hits = sum(result.hit for result in measured)
-    print(f"{hits} of {len(measured)} targets hit")
+    print(f"{hits} of {len(measured)} {verdict}")
     return 0 if hits == len(measured) else 1
 
 

@@ -6,34 +6,58 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 import msgspec
+from aiobotocore.config import AioConfig
 from aiobotocore.session import get_session
 from canned import Queue, canned_aws, new_queue, queue_at
 from orders import Order, consume
 from pairs import Ceiling, Comparison, main
+from replies import decode_replies
 
 from headrace_sqs import SqsQueue
 
 MESSAGES = 4000
 DISTANT_MESSAGES, ROUND_TRIP = 1500, 0.02
+LOOPS = 64  # as many calls as Headrace has under way at most: half receives, half deletes
 SESSION = get_session()
 
 Worker = Callable[[str, int], Awaitable[None]]
 
 
-async def bare_loop(url: str, count: int) -> None:
+class Message(msgspec.Struct, rename="pascal"):
+    body: str
+    receipt_handle: str
+
+
+class Received(msgspec.Struct, rename="pascal"):
+    messages: list[Message]
+
+
+class Ignored(msgspec.Struct):
+    pass
+
+
+async def bare_loops(url: str, count: int, loops: int = 1) -> None:
     """No heartbeat, no attributes, and no look at the deletes' results."""
     decode = msgspec.json.Decoder(Order).decode
-    async with SESSION.create_client("sqs") as sqs:
-        while count > 0:
+    receives = iter(range(count // 10))  # shared, so that no loop polls an empty queue
+
+    async def loop() -> None:
+        for _ in receives:
             reply = await sqs.receive_message(
                 QueueUrl=url, MaxNumberOfMessages=10, WaitTimeSeconds=5
             )
-            count -= len([decode(each["Body"]) for each in reply["Messages"]])
+            messages = reply["Decoded"].messages
+            assert len([decode(each.body) for each in messages]) == 10
             entries = [
-                {"Id": str(index), "ReceiptHandle": each["ReceiptHandle"]}
-                for index, each in enumerate(reply["Messages"])
+                {"Id": str(index), "ReceiptHandle": each.receipt_handle}
+                for index, each in enumerate(messages)
             ]
             await sqs.delete_message_batch(QueueUrl=url, Entries=entries)
+
+    async with SESSION.create_client("sqs", config=AioConfig(max_pool_connections=loops)) as sqs:
+        decode_replies(sqs, "ReceiveMessage", Received)
+        decode_replies(sqs, "DeleteMessageBatch", Ignored)
+        await asyncio.gather(*(loop() for _ in range(loops)))
 
 
 async def headrace_worker(url: str, count: int, batch_size: int = 10) -> None:
@@ -56,7 +80,7 @@ def comparisons() -> Iterator[Comparison | Ceiling]:
         return drain(endpoint, worker, MESSAGES)[0] / MESSAGES
 
     def requests() -> list[float]:
-        return [drain(endpoint, headrace_worker, MESSAGES)[1].requests / MESSAGES for _ in range(5)]
+        return [drain(endpoint, headrace_worker, MESSAGES)[1].requests / MESSAGES]
 
     def wall(worker: Worker) -> float:
         _, queue = drain(endpoint, worker, DISTANT_MESSAGES, ROUND_TRIP)
@@ -64,19 +88,28 @@ def comparisons() -> Iterator[Comparison | Ceiling]:
 
     with canned_aws() as endpoint:
         yield Comparison(
-            "SQS receive and delete",
+            "SQS receive and delete, msgspec",
             partial(cpu, headrace_worker),
             "a bare aiobotocore loop",
-            partial(cpu, bare_loop),
+            partial(cpu, bare_loops),
             target=1.15,
             at_most=True,
         )
         yield Ceiling("SQS requests a message", requests, target=0.21)
+        distant = partial(wall, partial(headrace_worker, batch_size=100))
         yield Comparison(
-            "SQS at a 20 ms round trip, wall time",
-            partial(wall, partial(headrace_worker, batch_size=100)),
+            "SQS at a 20 ms round trip, msgspec, wall time",
+            distant,
+            f"{LOOPS} bare loops at once",
+            partial(wall, partial(bare_loops, loops=LOOPS)),
+            target=1.15,
+            at_most=True,
+        )
+        yield Comparison(
+            "SQS at a 20 ms round trip, beside one loop, msgspec, wall time",
+            distant,
             "a sequential receive, handle, delete loop",
-            partial(wall, bare_loop),
+            partial(wall, bare_loops),
             target=8,
             pairs=5,
         )

@@ -1,4 +1,7 @@
-"""Prints the CPU seconds from importing a function to its response to the event on stdin."""
+"""Prints the CPU seconds from importing a function to its response to the event on stdin.
+
+The second argument is the file that `headrace` must come from, if the function imports it.
+"""
 
 import importlib
 import json
@@ -15,3 +18,6 @@ response = importlib.import_module(f"functions.{sys.argv[1]}").handler(event, co
 print(time.process_time() - began)
 assert response == {"batchItemFailures": []}
 assert totals == [len(event["Records"])]
+assert ("pydantic" in sys.modules) == ("pydantic" in sys.argv[1]), "the wrong decoder was imported"
+if headrace := sys.modules.get("headrace"):
+    assert headrace.__file__ == sys.argv[2], f"imported {headrace.__file__}, not {sys.argv[2]}"

@@ -1,3 +1,4 @@
+import msgspec
 from aws_lambda_powertools.utilities.batch import (
     AsyncBatchProcessor,
     EventType,
@@ -5,13 +6,14 @@ from aws_lambda_powertools.utilities.batch import (
 )
 
 from functions import totals
-from functions.order_model import Order
+from functions.order_dataclass import Order
 
 processor = AsyncBatchProcessor(EventType.SQS)
+decode = msgspec.json.Decoder(Order).decode
 
 
 async def handle(record) -> None:
-    totals[0] += Order.model_validate_json(record.body).quantity
+    totals[0] += decode(record.body).quantity
 
 
 def handler(event, context):
