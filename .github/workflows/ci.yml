@@ -21,6 +21,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
+          fetch-depth: 0 # tests/released runs the code of earlier releases
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
@@ -33,6 +34,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
+          fetch-depth: 0 # tests/released runs the code of earlier releases
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
