@@ -3,10 +3,11 @@
 import asyncio
 
 import pytest
-from kit.apps import Probe, takes
+from kit.apps import Letters, Probe, first_letter, takes
+from kit.blocking import block_the_loop, run_blockable
 from kit.broker import Queue, now
 
-from headrace import TransportError
+from headrace import Retry, TransportError
 from headrace.ports import Failure
 from headrace_conformance.clock import virtual_clock
 
@@ -33,6 +34,7 @@ async def test_more_leases_than_one_call_holds_are_all_kept(max_acks):
     async with Probe(takes(20), transport=queue, batch_size=50, flush_interval=1).app:
         await queue.emptied(within=25)
     assert (deliveries(queue), queue.lapsed) == ([1] * 50, [])
+    assert queue.most_at_once["extend"] <= max_acks
 
 
 async def raises(ids):
@@ -86,3 +88,157 @@ async def test_an_extend_in_flight_does_not_replace_the_delay_of_a_release():
         await queue.emptied()
         assert now() - failed_at < 5
     assert (deliveries(queue), queue.overwritten) == ([2], [])
+
+
+@pytest.mark.parametrize("lease", [0.5, 2, 31, 900])
+@virtual_clock
+async def test_a_lease_of_any_length_is_kept_with_a_few_slow_calls(lease):
+    queue = Queue(lease=lease, poll=lease).put(1)
+    queue.fault = lambda operation, _: asyncio.sleep(lease / 5 * (operation == "extend"))
+    async with Probe(takes(10 * lease), transport=queue).app:
+        await queue.emptied(within=11 * lease)
+    assert (deliveries(queue), queue.lapsed) == ([1], [])
+    assert len(queue.called("extend")) <= 30
+
+
+@virtual_clock
+async def test_a_batch_that_is_short_beside_its_lease_costs_no_extend():
+    queue = Queue(lease=30).put(1)
+    async with Probe(takes(7), transport=queue).app:
+        await queue.emptied()
+    assert queue.called("extend") == []
+
+
+@virtual_clock
+async def test_an_extend_that_keeps_failing_is_reported_and_spares_the_other_calls(caplog):
+    async def fault(operation, ids):
+        if operation == "extend" and "m0" in ids:
+            raise TransportError("no route")
+
+    queue = Queue(lease=30, max_receipts=1, max_acks=1).put(0, 1, 2)
+    queue.fault = fault
+    probe = Probe(takes(40), transport=queue, batch_size=3)
+    async with probe.app:
+        await asyncio.sleep(29)
+        assert [message.hidden_until > 40 for message in queue.messages] == [False, True, True]
+        assert "no route" in str(probe.health.last_error)
+        assert "no route" in caplog.text
+
+
+@virtual_clock
+async def test_a_lease_is_kept_until_the_broker_confirms_the_ack():
+    queue = Queue(lease=3).put(1)
+    queue.fault = lambda operation, _: asyncio.sleep(10 * (operation == "ack"))
+    async with Probe(transport=queue).app:
+        await queue.emptied(within=11)
+    assert deliveries(queue) == [1]
+
+
+@virtual_clock
+async def test_a_message_that_is_settled_during_an_extend_is_not_reported_as_lost(caplog):
+    queue = Queue(lease=30, max_receipts=1, max_acks=1).put(0, 1, 2)
+    extending = asyncio.Event()
+
+    async def extend_slowly(operation, _):
+        if operation == "extend":
+            extending.set()
+            await asyncio.sleep(2)
+
+    def behave(batch, context):
+        return asyncio.sleep(50) if batch == [2] else extending.wait()
+
+    queue.fault = extend_slowly
+    async with Probe(behave, transport=queue, concurrency=3).app:
+        await queue.emptied()
+    assert (deliveries(queue), caplog.text) == ([1, 1, 1], "")
+    assert ["m1"] not in queue.called("extend")
+
+
+class Starts(list):
+    """A handler that notes each item with its delivery's number, and then does `behave`."""
+
+    def __init__(self, behave):
+        self._behave = behave
+
+    def __call__(self, batch, context):
+        self.extend(zip(batch, (each.attempt for each in context.messages), strict=True))
+        return self._behave(batch, context)
+
+
+def refuses_to_extend(queue, *lost):
+    """Once for each of these messages, whose leases then end."""
+    left = set(lost)
+
+    async def fault(operation, ids):
+        hit = left.intersection(ids) if operation == "extend" else set()
+        left.difference_update(hit)
+        for message in queue.messages:
+            if message.id in hit:
+                message.hidden_until = now()
+        return {ids.index(name): Failure("not in flight") for name in hit}
+
+    return fault
+
+
+def test_what_waited_while_the_loop_was_blocked_for_a_lease_is_not_started(caplog):
+    starts = Starts(lambda batch, _: block_the_loop(31) if len(starts) == 1 else None)
+
+    async def work():
+        queue = Queue(lease=30).put("A0", "A1", "A2")
+        async with Probe(starts, transport=queue, key=first_letter, concurrency=3).app:
+            await queue.emptied()
+
+    run_blockable(work())
+    assert sorted(starts) == [("A0", 1), ("A0", 2), ("A1", 2), ("A2", 2)]
+    assert "lost the lease" in caplog.text
+
+
+@pytest.mark.parametrize("fifo", [False, True])
+@virtual_clock
+async def test_a_lost_message_is_not_started_nor_on_fifo_are_the_later_ones_of_its_key(fifo):
+    items = ["A0", "A1", "A2", "A3", "A4", "B0", "B1"]
+    queue = Queue(fifo=fifo, lease=6).put(*items, key=first_letter)
+    queue.fault = refuses_to_extend(queue, "m2", "m4")
+    starts = Starts(takes(4))
+    async with Probe(starts, transport=queue, key=first_letter, concurrency=7).app:
+        await queue.emptied()
+    again = ["A2", "A3", "A4"] if fifo else ["A2", "A4"]
+    assert sorted(starts) == [(item, 1 + (item in again)) for item in items]
+    if fifo:
+        assert [item for item, _ in starts if item[0] == "A"] == items[:5]
+    assert queue.called("release") == ([[("m3", 0.0)]] if fifo else [])
+
+
+@pytest.mark.parametrize("cause", ["refused", "unreachable"])
+@pytest.mark.parametrize("retry", [None, Retry(3, 0.1)])
+@virtual_clock
+async def test_a_batch_that_lost_a_lease_is_not_retried_dead_lettered_or_released(cause, retry):
+    async def unreachable(operation, _):
+        if operation == "extend":
+            raise TransportError("no route")
+
+    async def fail_late(batch, context):
+        if len(starts) == 1:
+            await asyncio.sleep(10)
+            raise ValueError
+
+    queue, letters, starts = Queue(lease=6).put(1), Letters(), Starts(fail_late)
+    queue.fault = refuses_to_extend(queue, "m0") if cause == "refused" else unreachable
+    async with Probe(starts, transport=queue, retry=retry, dead_letter=letters).app:
+        await queue.emptied()
+    assert (starts, letters, queue.called("release")) == ([(1, 1), (1, 2)], [], [])
+    assert max(queue.times_of("extend")) <= 6
+
+
+@virtual_clock
+async def test_a_lost_lease_leaves_the_retries_of_other_batches_alone():
+    async def behave(batch, context):
+        await asyncio.sleep(5)
+        if batch == [1] and starts.count((1, 1)) == 1:
+            raise ValueError
+
+    queue, starts = Queue(lease=6).put(0, 1), Starts(behave)
+    queue.fault = refuses_to_extend(queue, "m0")
+    async with Probe(starts, transport=queue, retry=Retry(2, 0.1), concurrency=2).app:
+        await queue.emptied()
+    assert (deliveries(queue), queue.called("release")) == ([2, 1], [])

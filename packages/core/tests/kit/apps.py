@@ -20,7 +20,7 @@ class Probe:
         async def handle(batch: Sequence[item_type], context: BatchContext):
             self.calls.append(list(batch))
             self.times.append(round(now(), 6))
-            result = behave and behave(batch, context)
+            result = None if behave is None else behave(batch, context)
             if inspect.isawaitable(result):
                 await result
             self.handled += batch

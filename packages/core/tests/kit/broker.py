@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import math
+from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -35,6 +36,7 @@ class Stored:
     hidden_until: float = -math.inf
     receipt: int | None = None
     released_receipt: int | None = None
+    error: str | None = None  # of its last release
     acked: bool = False
 
 
@@ -54,6 +56,8 @@ class Broker:
         self.messages = []
         self.calls = []  # (time, operation, argument)
         self.open = 0
+        self.most_at_once = Counter()  # by operation
+        self._under_way = Counter()
         self.send_limits = SendLimits(
             max_messages=10,
             max_bytes=1000,
@@ -68,11 +72,19 @@ class Broker:
 
     async def call(self, operation, argument):
         self.calls.append((now(), operation, argument))
-        await asyncio.sleep(self.latency)
-        return await self.fault(operation, argument) or {}
+        self._under_way[operation] += 1
+        self.most_at_once[operation] = max(self.most_at_once[operation], self._under_way[operation])
+        try:
+            await asyncio.sleep(self.latency)
+            return await self.fault(operation, argument) or {}
+        finally:
+            self._under_way[operation] -= 1
 
     def called(self, operation):
         return [argument for _, name, argument in self.calls if name == operation]
+
+    def times_of(self, operation):
+        return [at for at, name, _ in self.calls if name == operation]
 
     def put(self, *items, key=None, headers=None):
         for item in items:
@@ -250,6 +262,7 @@ class Queue(Broker):
     async def release(self, releases):
         def hide(position, message):
             message.hidden_until = now() + releases[position].delay
+            message.error = releases[position].error
             message.released_receipt, message.receipt = message.receipt, None
 
         record = [(each.receipt[0].id, each.delay) for each in releases]

@@ -45,6 +45,9 @@ def check_leases(world, *, stopped_in_time):
     """Call it as soon as the worker has stopped."""
     scenario, queue = world.scenario, world.source
     world.expect(not queue.overwritten, f"an extend undid the release of {queue.overwritten}")
+    for operation in ("ack", "release", "extend"):
+        calls = queue.most_at_once[operation]
+        world.expect(calls <= scenario.max_acks, f"{calls} calls of {operation} ran at once")
     if scenario.fault_rate or scenario.options["max_restarts"]:
         return
     world.expect(not queue.lapsed, f"the leases of {queue.lapsed} lapsed")
