@@ -28,10 +28,10 @@ _BUS_NAME = re.compile(r"[A-Za-z0-9._/-]{1,256}")
 
 
 class EventBridgeBus:
-    """An EventBridge bus, by name or ARN: to write to, or to take Lambda events from.
+    """An EventBridge bus, by name or ARN. You can write to it, and handle its Lambda events.
 
-    `source` is the source of the events that it writes. In Lambda it picks which events go to
-    this channel, where several could take them.
+    `source` becomes the `source` field of the events that you write. In Lambda, if several channels
+    take EventBridge events, each gets the events with its `source`.
     """
 
     messaging_system = "aws_eventbridge"
@@ -102,7 +102,7 @@ class EventBridgeBus:
 
     @property
     def event_name(self) -> str | None:
-        """The source, since an event does not name its bus."""
+        """The `source`. Events are matched by it, because an event does not name its bus."""
         return self._source
 
     def names_in(self, event: Any) -> Set[str] | None:
@@ -124,4 +124,4 @@ class EventBridgeBus:
         return EventRecords([delivery])
 
     def respond(self, unacked: Sequence[Delivery]) -> None:
-        """There is no partial response: only an error makes Lambda try the event again."""
+        """Return None. Lambda ignores the response, and tries the event again only on an error."""

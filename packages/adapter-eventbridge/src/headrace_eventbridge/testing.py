@@ -17,10 +17,10 @@ __all__ = ["lambda_event"]
 def lambda_event(
     item: Any, *, source: str, detail_type: str | None = None, codec: Codec[Any] | None = None
 ) -> dict[str, Any]:
-    """The event that delivers this item. It is also the body that a rule sends to a queue.
+    """Build the Lambda event that delivers this item. A rule sends the same JSON to a queue.
 
-    Without `detail_type`, that comes from the codec or else the item's class, as in a write. An
-    item that is not a JSON object raises `InvalidMessageError`.
+    If you leave out `detail_type`, it comes from the codec or else from the item's class, as it
+    does in a write. An item that does not encode to a JSON object raises `InvalidMessageError`.
     """
     body, headers = encode(item, codec)
     check_detail(body)

@@ -22,14 +22,14 @@ _FEATURES = SendFeatures(id=True, headers=True, tombstones=True)
 
 
 class KafkaTopic:
-    """A Kafka topic to write to, to read in a consumer group, or to be invoked by in Lambda.
+    """A Kafka topic. You can write to it, read it in a group, and handle its Lambda events.
 
     Args:
         name: The topic. It must exist.
         bootstrap_servers: `"host:port"`, or several. Needed to write and to poll.
         group: The consumer group. Needed to poll.
         start: Where the group begins in a partition for which it has no committed offset.
-        timeout: The most seconds to wait for the brokers to connect, accept a write or commit.
+        timeout: The time limit, in seconds, for one attempt to connect, write or commit.
         consumer_options: Further arguments for `AIOKafkaConsumer`.
         producer_options: Further arguments for `AIOKafkaProducer`.
         **connection: Arguments for both, such as `security_protocol` and `ssl_context`.

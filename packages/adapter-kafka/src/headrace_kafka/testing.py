@@ -30,10 +30,11 @@ def lambda_event(
     partitions: int = 1,
     self_managed: bool = False,
 ) -> dict[str, Any]:
-    """The event with which Lambda delivers these items from Amazon MSK, or self-managed Kafka.
+    """Build the Lambda event that delivers these items from Amazon MSK or self-managed Kafka.
 
-    Each key keeps to one of the `partitions`, and offsets count from 0 in each. None is a
-    tombstone. Without a `codec`, a `bytes` item is the value as it is, to make a bad record.
+    Items with the same key go to the same one of the `partitions`, and each partition's offsets
+    count from 0. An item of None is a tombstone. Without a `codec`, a `bytes` item becomes the
+    value unchanged, so you can use one to make a record that cannot be decoded.
     """
     timestamp = time_ns() // 1_000_000
     records: dict[str, list[dict[str, Any]]] = {}
@@ -64,7 +65,10 @@ def lambda_event(
 
 
 def handed_back(event: Mapping[str, Any], response: Mapping[str, Any]) -> list[int]:
-    """The positions in the event, a partition after another, of the records that come again."""
+    """Return the positions in the event of the records that Lambda would deliver again.
+
+    Positions count through the first partition's records, then the second's, and so on.
+    """
     identifiers = (failure["itemIdentifier"] for failure in response["batchItemFailures"])
     failed = {(each["partition"], each["offset"]) for each in identifiers}
     records = ((name, each["offset"]) for name, log in event["records"].items() for each in log)

@@ -39,11 +39,15 @@ class _Item(Struct):
 
 
 class CloudWatchLogs:
-    """Reads a log subscription: one item for each log event, and none for a probe.
+    """A codec for the records that a CloudWatch Logs subscription writes to a stream.
 
-    A `str` or `bytes` item is the event's message. Any other item type takes what it wants of
-    `message`, `id`, `timestamp` (epoch milliseconds), `log_group`, `log_stream` and `owner`.
-    A record that unpacks to more than `max_size` bytes fails alone.
+    It makes one item for each log event, and skips the test records that CloudWatch sends to check
+    that the stream is reachable.
+
+    If the item type is `str` or `bytes`, the item is the event's message. Any other type can
+    declare any of the fields `message`, `id`, `timestamp` (epoch milliseconds), `log_group`,
+    `log_stream` and `owner`. A record fails to decode if it decompresses to more than `max_size`
+    bytes.
     """
 
     def __init__(self, *, max_size: int = 16 * 2**20) -> None:
@@ -58,7 +62,7 @@ class CloudWatchLogs:
         return bound
 
     def encode(self, item: Any) -> tuple[bytes | None, Headers]:
-        """A bundle of one event, so that tests can write what a subscription would."""
+        """Encode the item as a record with one log event, so that a test can imitate CloudWatch."""
         body = self._items.encode(item)[0] or b""
         try:
             if self._message_only:

@@ -34,16 +34,16 @@ _NAME_OR_ARN: Final = rf"(arn:[^:]+:kinesis:[^:]+:\d+:stream/)?{_NAME}"
 
 
 class KinesisStream:
-    """A Kinesis data stream: to write to, to read in workers, or as a Lambda event source.
+    """A Kinesis data stream. You can write to it, read it, and handle its Lambda events.
 
     Args:
         name_or_arn: The stream. It must exist.
         leases: Where workers keep their leases and checkpoints. Only workers need it.
         group: Workers of one group share the shards, and each group gets every record.
-        start: Where a new group begins. A group that has begun goes on from its checkpoints.
-        aws: How to reach AWS, if not by botocore's usual chain.
-        lease_timeout: Seconds after which a silent worker's shards are taken over.
-        poll_interval: Seconds between reads of a shard that has nothing more.
+        start: Where a new group begins to read. An existing group continues from its checkpoints.
+        aws: The settings for connecting to AWS. By default, botocore finds them as usual.
+        lease_timeout: Seconds that a worker may go without renewing before others take its shards.
+        poll_interval: Seconds between reads of a shard that has no new records.
     """
 
     messaging_system = "aws_kinesis"

@@ -25,10 +25,11 @@ def lambda_event(
     codec: Codec[Any] | None = None,
     shard: str = "shardId-000000000000",
 ) -> dict[str, Any]:
-    """The event that delivers these items from one shard of a stream, given by name or ARN.
+    """Build the Lambda event that delivers these items from one shard of a stream.
 
-    A `str` or `bytes` item is the data as it is, which is the way to make a bad record. `key`
-    gives each item's partition key; without it, each has its own.
+    Give the stream by name or ARN. A `str` or `bytes` item becomes the record's data unchanged, so
+    you can use one to make a record that cannot be decoded. `key` returns each item's partition
+    key. Without it, each item gets a different key.
     """
     arn = Arn.parse(stream, "kinesis")
     origin = {
@@ -60,9 +61,10 @@ def lambda_event(
 
 
 def handed_back(event: Mapping[str, Any], response: Mapping[str, Any]) -> list[int]:
-    """The positions in the event of the records that the response has delivered again.
+    """Return the positions in the event of the records that Lambda would deliver again.
 
-    Lambda goes back to the lowest sequence number listed, whatever became of the later ones.
+    Lambda goes back to the lowest sequence number in the response, and delivers every record from
+    there on, including any that succeeded.
     """
     listed = [int(failure["itemIdentifier"]) for failure in response["batchItemFailures"]]
     return [

@@ -35,11 +35,13 @@ _LOOK_AGAIN_IN = 0.05
 
 
 class SqlStore(SqlClaims, SqlLeases, JobStore):
-    """Jobs, idempotency keys and shard leases in SQLite or PostgreSQL.
+    """Stores jobs, idempotency keys and shard leases in SQLite or PostgreSQL.
 
-    `url` is `sqlite:///relative`, `sqlite:////absolute` or `postgresql://...`. `max_jobs` bounds
-    the archive alone. The tables are made on first use. Any number of loops and threads may share
-    a store, and each holds connections only while it uses it.
+    `url` is `sqlite:///relative`, `sqlite:////absolute` or `postgresql://...`. `max_jobs` limits
+    only the number of archived jobs. The store creates its tables on first use.
+
+    Any number of event loops and threads can share a store. Each holds connections only while it is
+    using the store.
     """
 
     def __init__(self, url: str, max_jobs: int = 100_000) -> None:

@@ -29,10 +29,11 @@ _MAX_WAIT_TIME = 20
 
 
 class SqsQueue:
-    """An SQS queue, standard or FIFO: to write to, to poll, or to take Lambda events from.
+    """A standard or FIFO SQS queue. You can write to it, poll it, and handle its Lambda events.
 
-    `unwrap` names the envelope in which a topic or a rule delivers to the queue. `wait_time` is
-    the length of a long poll in seconds, and so the longest that an idle worker takes to stop.
+    If an SNS topic or an EventBridge rule delivers to the queue, set `unwrap` to `"sns"` or
+    `"eventbridge"` to take each item out of its envelope. `wait_time` is the length of a long poll
+    in seconds. An idle worker may take that long to stop.
     """
 
     messaging_system = "aws_sqs"

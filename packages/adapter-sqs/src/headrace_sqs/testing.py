@@ -25,10 +25,11 @@ def lambda_event(
     codec: Codec[Any] | None = None,
     attempt: int = 1,
 ) -> dict[str, Any]:
-    """The event that delivers these items from a queue, which is FIFO if its name says so.
+    """Build the Lambda event that delivers these items from a queue.
 
-    A `str` or `bytes` item is the body as it is, which is the way to make a bad record. `key`
-    gives each item's message group. What SQS would refuse raises `InvalidMessageError`.
+    The queue is FIFO if its name ends in `.fifo`. A `str` or `bytes` item becomes the body
+    unchanged, so you can use one to make a record that cannot be decoded. `key` returns each item's
+    message group. An item that SQS would refuse raises `InvalidMessageError`.
     """
     address = parse_address(queue)
     fifo, region = is_fifo(address.name), address.region or "us-east-1"
@@ -49,7 +50,7 @@ def lambda_event(
 
 
 def handed_back(event: Mapping[str, Any], response: Mapping[str, Any]) -> list[int]:
-    """The positions in the event of the records that the response has delivered again."""
+    """Return the positions in the event of the records that SQS would deliver again."""
     failed = {failure["itemIdentifier"] for failure in response["batchItemFailures"]}
     return [index for index, each in enumerate(event["Records"]) if each["messageId"] in failed]
 

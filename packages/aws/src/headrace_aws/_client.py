@@ -16,11 +16,11 @@ _keep_raw_body = ContextVar("keep_raw_body", default=False)
 
 
 class AwsClient:
-    """Calls one service, in bounded time. `AwsConfig.client` opens it.
+    """A client for one AWS service, whose calls have a time limit. `AwsConfig.client` opens it.
 
     Operations and parameters have AWS's own names. A call raises `AwsError` if AWS refused it, and
-    a plain `TransportError` if there was no usable answer. `wait` is how many seconds the service
-    was asked to hold the call, which the timeout allows for.
+    a plain `TransportError` if there was no usable answer. For a long poll, pass its length in
+    seconds as `wait`, which is added to the time limit.
     """
 
     def __init__(self, sdk_client: Any, timeout: float) -> None:
@@ -52,9 +52,10 @@ class AwsClient:
     async def call_as(
         self, reply_type: type[T], operation: str, /, *, wait: float = 0, **params: Any
     ) -> T:
-        """Make a call, and decode its JSON with msgspec, which is far cheaper than botocore.
+        """Make a call, and decode the JSON reply with msgspec, which is far cheaper than botocore.
 
-        `reply_type` describes the wire: a blob is `bytes`, and a time is a `float`.
+        `reply_type` must describe the JSON as AWS sends it: use `bytes` for a blob, and `float` for
+        a time.
         """
         token = _keep_raw_body.set(True)
         try:

@@ -18,10 +18,10 @@ _MAX_CONNECTIONS = 256
 
 @dataclass(frozen=True, kw_only=True)
 class AwsConfig:
-    """How to reach AWS. Whatever is left out comes from botocore's usual chain."""
+    """The settings for connecting to AWS. botocore finds any that you leave out, as usual."""
 
     region: str | None = None
-    """For resources given by name. An ARN or a queue URL brings its own."""
+    """The region of resources that you give by name. An ARN or a queue URL sets its own."""
 
     endpoint_url: str | None = field(default=None, repr=False)
     profile: str | None = None
@@ -33,7 +33,7 @@ class AwsConfig:
     """An `aiobotocore.session.AioSession` of your own, for custom credentials, proxies or hooks."""
 
     timeout: float = 15.0
-    """Seconds for one call, on top of any long poll."""
+    """The time limit for one call, in seconds. A long poll gets this on top of its own length."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.timeout, int | float) and self.timeout > 0):
@@ -49,10 +49,10 @@ class AwsConfig:
     async def client(
         self, service: str, *, region: str | None = None, attempts: int = 1
     ) -> AsyncIterator[AwsClient]:
-        """Open a client on the running loop. `region` is the resource's own, where it is known.
+        """Open a client on the running loop. Pass `region` if you know the resource's region.
 
-        Core resends what fails, so by default botocore does not: the two would multiply. Raise
-        `attempts` for calls that nothing else repeats.
+        By default botocore tries each call once. Core already repeats failed calls, and retries at
+        both levels would multiply. Raise `attempts` for calls that nothing else repeats.
         """
         from urllib.parse import urlsplit
 

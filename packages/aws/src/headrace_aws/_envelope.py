@@ -17,7 +17,10 @@ _decode = msgspec.json.Decoder(_Envelope).decode
 
 
 def open_event_envelope(envelope: bytes) -> Delivery:
-    """An event's `detail`, under its id, with `detail-type` and `source` as headers."""
+    """Unpack an EventBridge event into a delivery whose body is the event's `detail`.
+
+    The delivery has the event's id, and the headers `detail-type` and `source`.
+    """
     try:
         event = _decode(envelope)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

@@ -35,9 +35,9 @@ _URL_PASSWORD = re.compile(r"//[^/@\s]*@")
 
 
 class AwsError(TransportError):
-    """A call that AWS answered with an error.
+    """AWS answered a call with an error.
 
-    `code` is its name in the service's model, such as `QueueDoesNotExist`, and `response` is the
+    `code` is the error's name in the service's API, such as `QueueDoesNotExist`. `response` is the
     reply as botocore parsed it.
     """
 
@@ -55,9 +55,9 @@ class AwsError(TransportError):
 
 
 def entry_failure(code: str, message: str | None, *, retryable: bool = False) -> Failure:
-    """The outcome of an entry that failed inside a successful reply.
+    """Return the `Failure` for one entry that failed in an otherwise successful batch call.
 
-    It is retryable if the caller says so, or if the code is one that passes by itself.
+    It is retryable if the caller says so, or if the code is that of a temporary error.
     """
     reason = f"{code}: {message[:_MAX_DETAIL]}" if message else code
     return Failure(reason, retryable or code in _TRANSIENT_CODES or "throttl" in code.lower())

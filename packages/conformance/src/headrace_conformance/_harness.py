@@ -13,16 +13,22 @@ from headrace.ports import Delivery, Outgoing
 
 
 class Capability(Flag):
-    """What a transport, or its harness, can do. A case that needs one it lacks is skipped."""
+    """Something that a transport or its harness can do.
+
+    The suites skip a case if it needs a capability that the harness does not declare.
+    """
 
     CONSUMER = auto()
-    """A worker can read it."""
+    """A worker can read the transport."""
 
     EVENT_SOURCE = auto()
-    """Its events can invoke a function. The harness has `event`."""
+    """The transport's events can invoke a function. The harness must implement `event`."""
 
     PARTIAL_RESPONSE = auto()
-    """An event holds many records, and some can be handed back. The harness has `handed_back`."""
+    """An event holds many records, and the response can report some of them as failed.
+
+    The harness must implement `handed_back`.
+    """
 
     TEXT = auto()
     """A body may be any text, and is kept byte for byte. Without it, bodies are JSON objects."""
@@ -42,28 +48,28 @@ class Capability(Flag):
     TOMBSTONES = auto()
 
     DEDUPLICATION = auto()
-    """A resend with the same `token` adds no second message."""
+    """Sending a message again with the same `token` does not add a second message."""
 
     EXISTENCE_CHECK = auto()
-    """A destination must be created first, and a missing one is refused."""
+    """A destination must be created before use, and a missing one raises HR019."""
 
     KEY_ORDER = auto()
     """A key's messages arrive in the order sent: a FIFO queue or a log."""
 
     LOG = auto()
-    """Its ordering is `Ordering.LOG`."""
+    """The subscription's `limits.ordering` is `Ordering.LOG`."""
 
     RELEASE = auto()
-    """A delivery can be given back, as on every consumer but a log."""
+    """A message can be released. That is true of every consumer that is not a log."""
 
     FREE_RELEASE = auto()
-    """Giving back a delivery that is not at fault costs no attempt."""
+    """Releasing a message with no `error` does not count as one of its attempts."""
 
     LEASES = auto()
     """`ReceiveLimits.lease` is set."""
 
     FENCING = auto()
-    """With `LEASES`: a receipt settles nothing once its message has been handed out again."""
+    """An old receipt stops working once its message is delivered again. Needs `LEASES`."""
 
     SEND_FAULTS = auto()
     """The harness has `fail_send`."""
@@ -86,7 +92,7 @@ class Destination:
     """Unique, and made of lower-case letters, digits and hyphens."""
 
     lease: float
-    """The seconds for which a delivery must be hidden, where there are leases."""
+    """How many seconds the broker must hide a delivered message, if it has leases."""
 
 
 class BaseHarness:
@@ -115,23 +121,28 @@ class BaseHarness:
 
 
 class Harness(BaseHarness, ABC):
-    """Connects the suites to one transport. Only `name` and `transport` are always needed."""
+    """Connects the suites to one transport.
+
+    Every harness needs `name` and `transport`. Its `capabilities` decide which other methods it
+    needs.
+    """
 
     largest_message = 16 * 1024 * 1024
-    """The most bytes to send in one call, for a test server that takes less than the real one."""
+    """The most bytes to send in one call. Lower it if the test server accepts less than that."""
 
     backlog = 2000
-    """How many messages a scorecard sends and then drains. Enough for about a second is best."""
+    """How many messages a scorecard sends and then receives. Choose about one second's worth."""
 
     note = ""
-    """Published with the scorecard: the server, what it bounds, and any setting that matters."""
+    """Text for the scorecard: the server, the figures it limits, and any setting that matters."""
 
     @abstractmethod
     def transport(self, destination: Destination) -> Any:
-        """A new transport object, as a user would make it, without I/O.
+        """Return a new transport for the destination, made as a user would make it, with no I/O.
 
-        All those of one destination compete for its messages, and a log starts at its beginning.
-        The destination may never have been created.
+        All the transports for one destination must compete for its messages, as the workers of one
+        group do. A log must start at its beginning. The suites may pass a destination that was
+        never created.
         """
 
     async def create(self, destination: Destination) -> None:
@@ -143,43 +154,46 @@ class Harness(BaseHarness, ABC):
         return
 
     async def read_back(self, destination: Destination) -> Sequence[Delivery]:
-        """Take some of what was sent and not yet read back; none, if none comes in a moment.
+        """Return some of the messages that were sent and that no earlier call has returned.
 
-        A transport that is no `Consumer` needs this. Any other may use it to save subscribing.
+        If none arrives within a moment, return an empty sequence. The harness must implement this
+        if the transport is not a `Consumer`. Any other harness may, which saves the suites from
+        subscribing.
         """
         raise self._missing("read_back")
 
     def event(self, destination: Destination, messages: Sequence[Outgoing]) -> Any:
-        """The JSON event that delivers these messages, in order, with each key in one partition.
+        """Return the JSON event that delivers these messages in order, each key in one partition.
 
-        Without `PARTIAL_RESPONSE` there is just one message. The destination is never created.
+        Without `PARTIAL_RESPONSE`, the suites pass just one message. They do not create the
+        destination first.
         """
         raise self._missing("event")
 
     def handed_back(self, event: Any, response: Any) -> Sequence[int]:
-        """The positions in the event of the records that this response has delivered again."""
+        """Return the positions in the event of the records that would be delivered again."""
         raise self._missing("handed_back")
 
     def fail_send(self, position: int) -> None:
-        """Have the broker fail this entry of the next send, for a reason that will pass."""
+        """Make the broker fail this entry of the next send with a temporary error."""
         raise self._missing("fail_send")
 
     def refuse_send(self, position: int) -> None:
-        """Have the broker refuse this entry of the next send, as the sender's fault."""
+        """Make the broker refuse this entry of the next send, with an error that is permanent."""
         raise self._missing("refuse_send")
 
     def fail_ack(self, position: int) -> None:
-        """Have the broker fail this entry of the next ack, for a reason that will pass."""
+        """Make the broker fail this entry of the next ack with a temporary error."""
         raise self._missing("fail_ack")
 
     def outage(self) -> AbstractContextManager[object]:
-        """A block in which every connection to the broker is dropped, old and new."""
+        """Return a context manager that drops all open and new connections to the broker."""
         raise self._missing("outage")
 
     def program(self, destination: Destination) -> str:
-        """Python source that sets `transport`, for the new interpreter that a scorecard measures.
+        """Return Python source that sets `transport`. A scorecard runs it in a new process.
 
-        Override it if the transport cannot be pickled, or to leave out a proxy or test settings.
+        Override this if the transport cannot be pickled, or to leave out a proxy or test settings.
         """
         try:
             pickled = pickle.dumps(self.transport(destination))

@@ -23,7 +23,10 @@ class _JumpingSelector(selectors.SelectSelector):
 
 
 class VirtualClockLoop(asyncio.SelectorEventLoop):
-    """Jumps to the next timer whenever every task is waiting. It serves no sockets or threads."""
+    """An event loop whose clock jumps to the next timer whenever every task is waiting.
+
+    It does not support sockets or threads.
+    """
 
     def __init__(self) -> None:
         self._clock = _JumpingSelector()

@@ -30,11 +30,13 @@ logger = logging.getLogger("headrace.memory")
 
 
 class MemoryStore(JobStore):
-    """Jobs, idempotency keys and shard leases, for as long as this object lives.
+    """Stores jobs, idempotency keys and shard leases in memory, for as long as this object lives.
 
-    `max_jobs` is a soft cap on all jobs. The oldest of the archive make room first, then the
-    oldest dead, which `evicted_dead` counts. A writer waits while hot jobs alone fill the cap,
-    unless it is a handler. Any number of loops and threads may share a store.
+    `max_jobs` is a soft limit on the number of jobs in all states. To make room, the store deletes
+    the oldest archived jobs, and then the oldest dead jobs, which `evicted_dead` counts. If
+    unfinished jobs alone reach the limit, writes wait for room, except those of a handler.
+
+    Any number of event loops and threads can share a store.
     """
 
     def __init__(self, max_jobs: int = 100_000) -> None:

@@ -36,7 +36,7 @@ async def _dawdle(batch: Sequence[Item], context: object) -> None:
 
 
 class AppSuite(AppWriting, AppInLambda):
-    """What an `App` promises over any transport: as a writer, as a worker and in Lambda."""
+    """Tests an `App`'s guarantees over your transport: as a writer, as a worker and in Lambda."""
 
     @promise(_WORKER)
     async def test_a_worker_handles_what_it_writes(self, rig: Rig) -> None:

@@ -37,7 +37,7 @@ async def _warm_reader(rig: Rig) -> Reader:
 
 
 class ConsumerSuite(ConsumerRedelivery, ConsumerOrdering, ConsumerOutages):
-    """What every `Consumer` promises."""
+    """Tests that a transport keeps the promises of the `Consumer` port."""
 
     @promise()
     def test_the_consumer_role_is_declared(self, harness: Harness) -> None:

@@ -70,7 +70,7 @@ def _damaged(event: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 class EventSourceSuite(Suite):
-    """What every `EventSource` promises."""
+    """Tests that a transport keeps the promises of the `EventSource` port."""
 
     @promise()
     def test_the_event_source_role_is_declared(self, harness: Harness) -> None:

@@ -54,7 +54,7 @@ async def _check_one_entry_failed(rig: Rig, *, retryable: bool) -> None:
 
 
 class ProducerSuite(ProducerPayloads, Measured):
-    """What every `Producer` promises."""
+    """Tests that a transport keeps the promises of the `Producer` port."""
 
     @promise()
     def test_features_match_the_capabilities(self, harness: Harness) -> None:

@@ -35,11 +35,14 @@ class _Rule:
 
 
 class HttpProxy(TcpProxy):
-    """A `TcpProxy` that understands plain HTTP/1.1.
+    """A `TcpProxy` that understands plain HTTP/1.1, so that rules can change single requests.
 
-    A rule applies to the next `times` requests of its `operation` (see `Request.operation`).
-    None stands for every operation, and for no limit. The oldest rule that fits is used. An error
-    in a rule drops that connection, and is raised again when the proxy closes.
+    A rule applies to the next `times` requests of its `operation` (see `Request.operation`). An
+    `operation` of None matches every request, and `times=None` means no limit. If several rules
+    match, the proxy uses the oldest.
+
+    If a rule raises an error, the proxy drops that connection, and raises the error again when it
+    closes.
     """
 
     def __init__(self, target: str) -> None:
@@ -115,8 +118,9 @@ class HttpProxy(TcpProxy):
     ) -> None:
         """Fail some entries of a batch call to SQS, Kinesis or EventBridge, with error `code`.
 
-        `which` holds their positions, or is a test of an entry's JSON. The server gets only the
-        other entries. A call with no such entry does not count towards `times`.
+        `which` is either the positions of those entries, or a function that takes an entry's JSON
+        and returns True to fail it. The server receives only the other entries. A call with no
+        entry to fail does not count towards `times`.
         """
         if operation not in ENTRY_FIELDS:
             raise ValueError(f"{operation!r} has no entries; use one of {', '.join(ENTRY_FIELDS)}")

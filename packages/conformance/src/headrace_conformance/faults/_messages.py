@@ -26,7 +26,7 @@ class _Message:
 
 @dataclass(frozen=True, kw_only=True)
 class Request(_Message):
-    """What a client sent."""
+    """An HTTP request that a client sent to the proxy."""
 
     method: str
     path: str
@@ -40,7 +40,7 @@ class Request(_Message):
 
 @dataclass(frozen=True, kw_only=True)
 class Reply(_Message):
-    """What a client is answered."""
+    """An HTTP response for the proxy to send to a client."""
 
     status: int = 200
 
@@ -51,5 +51,5 @@ class Reply(_Message):
 
     @classmethod
     def aws_error(cls, code: str, status: int = 400) -> Self:
-        """The failure of a whole call, as AWS's JSON protocols word it."""
+        """A reply that fails a whole call, in the format of AWS's JSON protocols."""
         return cls.of({"__type": code, "message": "injected by the proxy"}, status)

@@ -62,7 +62,7 @@ class MockKafka(Kafka):
     def fail(self, request: str, *codes: int) -> None:
         """Answer the next requests of a kind, such as "Produce", with these error codes in turn.
 
-        A code of 0 lets its request pass.
+        A code of 0 lets that request succeed.
         """
         self._command("push_errors", _API_KEYS[request], codes)
 

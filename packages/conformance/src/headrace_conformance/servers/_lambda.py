@@ -36,7 +36,10 @@ class LambdaResult:
 
 
 class LambdaFunction:
-    """One execution environment. It stays warm until it times out or crashes, and is not frozen."""
+    """One local Lambda execution environment.
+
+    It stays warm until it times out or crashes. Unlike in AWS, it is not frozen between events.
+    """
 
     def __init__(self, handler: str, cwd: Path | None, env: Mapping[str, str]) -> None:
         self._handler = handler

@@ -62,7 +62,7 @@ class PostgresProcess:
         server.wait_until(lambda: "ready" in (self._data / "postmaster.pid").read_text().split())
 
     def crash(self) -> None:
-        """Stop it with no checkpoint and no goodbye, so that the next start must recover."""
+        """Stop the server abruptly, with no checkpoint, so that its next start must recover."""
         self._running.close()
 
     def _create_cluster(self, password_file: Path, password: str) -> None:

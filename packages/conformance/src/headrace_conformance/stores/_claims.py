@@ -17,7 +17,7 @@ async def _rival_claims(case: Case, *keys: str) -> list[Claim]:
 
 
 class ClaimStoreSuite(StoreSuite):
-    """For a store of idempotency keys. Its `harness` is a `StoreHarness`."""
+    """Tests a store of idempotency keys. Its `harness` fixture returns a `StoreHarness`."""
 
     @promise()
     async def test_each_key_is_answered_in_order(self, case: Case) -> None:

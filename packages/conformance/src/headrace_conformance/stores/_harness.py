@@ -24,14 +24,15 @@ class StoreHarness(BaseHarness, ABC):
 
     @abstractmethod
     def store(self) -> Any:
-        """A store, ready to enter. Those of one case must share their data.
+        """Return a store that is ready for `async with`.
 
-        Return a new object each time if the store allows it, as each stands for one worker.
+        A case may call this several times, once for each worker that it imitates. All the stores
+        returned in one case must share their data. Return a new object each time if you can.
         """
 
 
 class JobStoreHarness(StoreHarness, Harness, ABC):
-    """Connects a job store to the suites for transports too, through its `queue`."""
+    """A harness for a job store. It also lets the transport suites test the store's `queue`."""
 
     capabilities = (
         Capability.CONSUMER

@@ -56,7 +56,7 @@ async def _fill_every_state(case: Case) -> None:
 
 
 class JobStoreSuite(StoreSuite):
-    """For a store of jobs. Its `harness` is a `StoreHarness`."""
+    """Tests a store of jobs. Its `harness` fixture returns a `StoreHarness`."""
 
     @promise()
     async def test_jobs_go_by_priority_then_due_time_then_write_order(self, case: Case) -> None:

@@ -15,7 +15,7 @@ async def _stored(case: Case) -> list[Lease]:
 
 
 class LeaseStoreSuite(StoreSuite):
-    """For a store of shard leases. Its `harness` is a `StoreHarness`."""
+    """Tests a store of shard leases. Its `harness` fixture returns a `StoreHarness`."""
 
     @promise()
     async def test_a_lease_reads_back_as_last_written(self, case: Case) -> None:
