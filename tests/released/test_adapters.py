@@ -60,6 +60,7 @@ def test_released_adapters_work_on_todays_core(
         run_python(
             *("-m", "pytest", "-q", *files, "-k", selection, *(f"-p{each}" for each in PLUGINS)),
             *(f"--origins={origins}", f"--basetemp={scratch / 'run'}", f"--junitxml={report}"),
+            *("--exitfirst", "--timeout=90"),  # so that it reports before this test times out
             path=path,
             cwd=tree,
             PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
