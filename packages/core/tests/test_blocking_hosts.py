@@ -179,7 +179,7 @@ def test_a_blocking_write_many_lets_no_item_overtake_a_failure_of_its_key(monkey
     async def throttle_the_first(operation, batch):
         return operation == "send" and batch[0].body == b"0" and {0: Failure("slow down", True)}
 
-    monkeypatch.setattr("headrace._sending.outbox._ATTEMPTS", 1)
+    monkeypatch.setattr("headrace._send.queue._ATTEMPTS", 1)
     queue = Queue(fifo=True)
     queue.fault = throttle_the_first
     probe = Probe(producer=queue, key=lambda item: "one")

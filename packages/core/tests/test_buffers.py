@@ -32,11 +32,11 @@ def test_without_busy_keys_a_buffer_is_a_list(kind, batch_size, steps):
             assert (batch.items if batch else []) == model[:batch_size]
             del model[:batch_size]
         elif operation == "oldest" and model:
-            assert buffer.pop_oldest()[1] == model.pop(0)
+            assert buffer.pop_oldest().item == model.pop(0)
         elif operation == "newest" and model:
-            assert buffer.pop_newest()[1] == model.pop()
+            assert buffer.pop_newest().item == model.pop()
         assert len(buffer) == len(model)
-    assert [item for _, _, item in buffer.clear()] == model
+    assert [entry.item for entry in buffer.clear()] == model
 
 
 @seeded
@@ -63,7 +63,7 @@ def test_a_batch_is_due_when_full_or_its_first_item_has_waited(kind, batch_size,
 def test_keys_keep_their_order_never_overlap_and_never_idle(batch_size, steps):
     buffer, waiting, running = KeyedBuffer(batch_size, 0), [], []
     for number, (operation, key) in enumerate(steps):
-        busy = {lane for batch in running for lane in batch.lanes}
+        busy = {each for batch in running for each in batch.keys}
         if operation == "put":
             buffer.put((key, number), key, 0)
             waiting.append((key, number))
@@ -78,14 +78,14 @@ def test_keys_keep_their_order_never_overlap_and_never_idle(batch_size, steps):
                 waiting.remove(item)
             running += [batch] if batch else []
         elif operation == "release" and running:
-            buffer.release(running.pop(key % len(running)).lanes)
+            buffer.release(running.pop(key % len(running)).keys)
         elif operation == "oldest" and waiting:
-            assert buffer.pop_oldest()[1] == waiting.pop(0)
+            assert buffer.pop_oldest().item == waiting.pop(0)
         elif operation == "newest" and waiting:
-            assert buffer.pop_newest()[1] == waiting.pop()
+            assert buffer.pop_newest().item == waiting.pop()
         elif operation == "remove":
-            removed = buffer.remove(lambda item, key=key: item[0] == key)
-            assert removed == [item for item in waiting if item[0] == key]
+            removed = buffer.remove(lambda entry, key=key: entry.exclusive_key == key)
+            assert [entry.item for entry in removed] == [item for item in waiting if item[0] == key]
             waiting = [item for item in waiting if item[0] != key]
         assert len(buffer) == len(waiting)
 

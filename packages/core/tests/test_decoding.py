@@ -9,7 +9,7 @@ from kit.apps import Letters, Probe, takes
 from kit.broker import Queue
 
 from headrace import DecodeError, Json
-from headrace._feeds.decoding import Decoder
+from headrace._sources.decoding import Decoder
 from headrace.ports import Delivery, Ordering
 from headrace_conformance.clock import virtual_clock
 
@@ -32,7 +32,7 @@ async def test_an_event_comes_out_the_same_with_or_without_its_shortcut(item_typ
 
 
 @pytest.mark.parametrize("dead_letter", [False, True])
-async def test_a_bad_body_costs_only_its_own_batch_a_second_decoding(dead_letter, caplog):
+async def test_a_bad_body_costs_the_others_no_second_decoding(dead_letter, caplog):
     decoded = []
 
     @dataclass
@@ -48,7 +48,7 @@ async def test_a_bad_body_costs_only_its_own_batch_a_second_decoding(dead_letter
     probe = Probe(None, Item, transport=queue, batch_size=2, **options)
     assert await probe.invoke(queue.event()) == {"unacked": [] if dead_letter else ["m3"]}
     assert [[item.n for item in call] for call in probe.calls] == [[0, 1], [2], [4]]
-    assert decoded == [0, 1, 2, 2, 4]
+    assert decoded == [0, 1, 2, 4]
     assert [(each.id, each.error.__context__) for each in letters] == [("m3", None)] * dead_letter
     assert "secret" not in caplog.text
 

@@ -1,10 +1,10 @@
 import pytest
 from simulator.hosts import simulate
 
+from headrace._calling.context import CallContext
 from headrace._engine.batch import Batch
-from headrace._engine.context import CallContext
 from headrace._engine.keyed_buffer import KeyedBuffer
-from headrace._sending import outbox
+from headrace._send import queue
 from headrace.ports import CommitTracker
 
 SEEDS = range(400)
@@ -32,7 +32,7 @@ def free_keys_early(patch):
 
     def take_and_release(buffer, slot, now):
         batch = take(buffer, slot, now)
-        buffer.release(batch.lanes if batch else ())
+        buffer.release(batch.keys if batch else ())
         return batch
 
     patch.setattr(KeyedBuffer, "take", take_and_release)
@@ -50,13 +50,13 @@ def commit_the_latest_record(patch):
 
 
 def overlook_failed_entries(patch):
-    send = outbox._send
+    send = queue._send
 
     async def optimistic(sender, parcels):
         outcomes, error = await send(sender, parcels)
         return outcomes if error else [None] * len(parcels), error
 
-    patch.setattr(outbox, "_send", optimistic)
+    patch.setattr(queue, "_send", optimistic)
 
 
 @pytest.mark.parametrize(

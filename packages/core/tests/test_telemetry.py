@@ -100,4 +100,4 @@ async def test_trace_context_is_left_off_where_it_does_not_fit(otel, has_headers
 async def test_the_api_without_a_provider_changes_nothing():
     probe = Probe()
     async with probe.app:
-        assert probe.app._registry.runs.active[0].telemetry is None
+        assert probe.app._runtime.worker.telemetry is None

@@ -5,10 +5,10 @@ from headrace._codecs.json import Json
 from headrace._codecs.tagged import Tagged
 from headrace._codecs.wrappers import Base64, Gzip
 from headrace._declare.channel import Channel, HandlerChannel, channel, producer_channel
+from headrace._declare.context import BatchContext, Message
 from headrace._declare.policies import CircuitBreaker, DeadLetter, Idempotency, Parallel, Retry
+from headrace._declare.writers import BlockingWriter, Writer
 from headrace._dispatch import dispatch
-from headrace._engine.context import BatchContext, Message
-from headrace._engine.meter import Health, Stats
 from headrace._errors import (
     ChannelClosedError,
     ConfigurationError,
@@ -27,7 +27,7 @@ from headrace._errors import (
 )
 from headrace._hosts.control import Control
 from headrace._hosts.invocation import DrainResult, Invocation
-from headrace._sending.protocols import BlockingWriter, Writer
+from headrace._hosts.status import Health, Stats
 from headrace.ports._codec import Codec
 
 __all__ = [

@@ -4,29 +4,30 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from headrace._declare.binding import Binding
+from headrace._checks import require, require_seconds, user_location
 from headrace._declare.channel import Channel, HandlerChannel
-from headrace._declare.diagnostics import enforce, user_location
+from headrace._declare.findings import enforce
+from headrace._declare.injection import Provider, ScopeName
 from headrace._declare.options import ChannelOptions
-from headrace._declare.policies import Idempotency
-from headrace._declare.ranges import require, require_seconds
+from headrace._declare.policies import DeadLetterFunction, Idempotency
 from headrace._declare.registry import Consume, Registry
 from headrace._declare.signature import Signature
-from headrace._engine.meter import Health, Meter, Stats
+from headrace._declare.spec import ChannelSpec
+from headrace._declare.writers import BlockingWriter, Writer
+from headrace._errors import ConfigurationError
 from headrace._hosts.aws_lambda import LambdaContext, LambdaHandler
 from headrace._hosts.control import Control
-from headrace._hosts.drain import close_warm_resources
+from headrace._hosts.deadline import close_warm_resources
+from headrace._hosts.host import Runtime
 from headrace._hosts.invocation import Invocation
-from headrace._policies.dead_letter import DeadLetterFunction
-from headrace._scopes.recipe import Provider, ScopeName
-from headrace._sending.blocking import BlockingChannelWriter
-from headrace._sending.protocols import BlockingWriter, Writer
-from headrace._sending.writer import ChannelWriter
+from headrace._hosts.status import Health, Stats, health_of, stats_of
+from headrace._send.blocking import BlockingChannelWriter
+from headrace._send.writer import ChannelWriter
 from headrace.ports import Consumer, EventSource, Producer
 from headrace.ports._codec import Codec
 
 if TYPE_CHECKING:  # the worker is imported on use, to keep it out of a Lambda's cold start
-    from headrace._hosts.service import Service
+    from headrace._hosts.worker import Worker
 
 T = TypeVar("T")
 
@@ -40,7 +41,8 @@ class App:
     def __init__(self, shutdown_timeout: float = 30) -> None:
         require_seconds("shutdown_timeout", shutdown_timeout, zero=True, inf=True)
         self._registry = Registry(shutdown_timeout)
-        self._entered: Service | None = None
+        self._runtime = Runtime()
+        self._entered: Worker | None = None
 
     def add(
         self,
@@ -75,21 +77,21 @@ class App:
                 "a transport, such as SqsQueue(name) or store.queue(name)",
                 "HR014",
             )
-        settings = channel._options.override(options)
-        self._registry.add(
-            Binding(
-                channel=channel,
-                options=settings,
-                location=user_location(),
-                meter=Meter(),
-                writer=ChannelWriter(settings.name, self._registry.runs),
-                producer=transport if producer is None else producer,
-                consumer=transport if consumer is None else consumer,
-                codec=codec,
-                dead_letter=dead_letter,
-                idempotency=idempotency,
-            )
+        spec = ChannelSpec(
+            channel=channel,
+            options=channel._options.override(options),
+            location=user_location(),
+            producer=transport if producer is None else producer,
+            consumer=transport if consumer is None else consumer,
+            codec=codec,
+            dead_letter=dead_letter,
+            idempotency=idempotency,
         )
+        if self._runtime.worker is not None:
+            message = f"channel {spec.name!r} was added while the app runs; add it before"
+            raise ConfigurationError("HR012", message, spec.location)
+        self._registry.add(spec)
+        self._runtime.add(spec)
 
     def provide(
         self,
@@ -106,10 +108,11 @@ class App:
         """
         self._registry.provide(Provider(kind, factory, scope))
 
-    def _service(self, consume: Consume, *, shortcuts: bool = True) -> "Service":
-        from headrace._hosts.service import Service
+    def _worker(self, consume: Consume) -> "Worker":
+        from headrace._hosts.worker import Worker
 
-        return Service(self._registry, self._registry.wire("worker", consume), shortcuts=shortcuts)
+        wiring = self._registry.wire("worker", consume)
+        return Worker(self._runtime, wiring, self._registry.shutdown_timeout)
 
     @asynccontextmanager
     async def running(self, *, consume: Consume = True) -> AsyncIterator[Self]:
@@ -118,23 +121,23 @@ class App:
         `consume` is True, False or some channels: whose transports are read here. In-process
         channels always run.
         """
-        service = self._service(consume)
-        await service.start()
+        worker = self._worker(consume)
+        await worker.start()
         try:
             yield self
         finally:
-            await service.stop()
+            await worker.stop()
 
     async def __aenter__(self) -> Self:
-        service = self._service(True)
-        await service.start()
-        self._entered = service
+        worker = self._worker(True)
+        await worker.start()
+        self._entered = worker
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        service, self._entered = self._entered, None
-        assert service is not None
-        await service.stop()
+        worker, self._entered = self._entered, None
+        assert worker is not None
+        await worker.stop()
 
     def run(self, *, consume: Consume = True, exit_on_second_signal: bool = True) -> None:
         """Run as a worker, until SIGTERM or SIGINT.
@@ -144,7 +147,7 @@ class App:
         """
         from headrace._hosts.blocking import run_worker
 
-        run_worker(lambda: self._service(consume), exit_on_second_signal)
+        run_worker(lambda: self._worker(consume), exit_on_second_signal)
 
     def lifespan(
         self, *, consume: Consume = True
@@ -163,7 +166,7 @@ class App:
         """Run on a thread of its own, for Django, Flask and scripts. Use `blocking_writer`."""
         from headrace._hosts.blocking import on_own_thread
 
-        with on_own_thread(lambda: self._service(consume, shortcuts=False)):
+        with on_own_thread(lambda: self._worker(consume)):
             yield self
 
     def lambda_handler(
@@ -179,37 +182,39 @@ class App:
         findings = self._registry.wire("lambda").findings
         enforce(each for each in findings if each.code in ("HR008", "HR009", "HR012"))
         self._registry.lambda_reports_failures = report_failures
-        return LambdaHandler(self._registry, report_failures)
+        return LambdaHandler(self._registry, self._runtime, report_failures)
 
     def invocation(self, *, timeout: float) -> Invocation:
         """Handle a set of items within `timeout` seconds of entry, on any short-lived host."""
         require_seconds("timeout", timeout, inf=True)
-        return Invocation(self._registry, timeout)
+        return Invocation(self._registry, self._runtime, timeout)
 
     async def aclose(self) -> None:
         """Close the app-scoped values and connections that invocations left open."""
-        await close_warm_resources(self._registry)
+        await close_warm_resources(self._runtime)
+
+    def _writer(self, channel: Channel[Any]) -> ChannelWriter:
+        return self._runtime.channels[self._registry.spec(channel).name].writer
 
     def writer(self, channel: Channel[T]) -> Writer[T]:
         """The channel's writer. It may be taken before the start, and kept."""
-        return self._registry.binding(channel).writer
+        return self._writer(channel)
 
     def blocking_writer(self, channel: Channel[T]) -> BlockingWriter[T]:
         """The channel's writer for any thread but the event loop's own."""
-        return BlockingChannelWriter(self._registry.binding(channel).writer)
+        return BlockingChannelWriter(self._writer(channel))
 
     def stats(self, channel: Channel[Any]) -> Stats:
         """A snapshot of the channel's counts. It works after the stop too."""
-        return self._registry.binding(channel).meter.stats()
+        return stats_of(self._runtime, self._registry.spec(channel).name)
 
     def health(self) -> Mapping[str, Health]:
         """Each channel's state and last error, by name."""
-        running = any(run.ready for run in tuple(self._registry.runs.active))
-        return {name: each.meter.health(running) for name, each in self._registry.bindings.items()}
+        return {name: health_of(self._runtime, name) for name in tuple(self._runtime.channels)}
 
     def control(self, channel: Channel[Any]) -> Control:
         """Pause or resume a running channel, or change its concurrency."""
-        return Control(self._registry.binding(channel))
+        return Control(self._runtime, self._registry.spec(channel).name)
 
 
 def _check_arguments(

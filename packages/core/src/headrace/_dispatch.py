@@ -9,10 +9,9 @@ from typing import Any, TypeVar, Unpack
 from headrace._app import App
 from headrace._declare.channel import HandlerChannel
 from headrace._declare.options import ChannelOptions
-from headrace._declare.policies import Idempotency
-from headrace._engine.meter import Stats
+from headrace._declare.policies import DeadLetterFunction, Idempotency
 from headrace._errors import ShutdownTimeoutError
-from headrace._policies.dead_letter import DeadLetterFunction
+from headrace._hosts.status import Stats
 from headrace.ports import Producer
 
 T = TypeVar("T")
@@ -39,8 +38,8 @@ async def dispatch(
     app = App(shutdown_timeout=math.inf)
     app.add(channel, dead_letter=dead_letter, idempotency=idempotency, **options)
     writer = app.writer(channel)
-    service = app._service(consume=True)
-    await service.start()
+    worker = app._worker(consume=True)
+    await worker.start()
     try:
         if isinstance(items, AsyncIterable):
             async for item in items:
@@ -48,12 +47,12 @@ async def dispatch(
         else:
             await writer.write_many(items)
     except asyncio.CancelledError:
-        service.hurry()
+        worker.hurry()
         with suppress(ShutdownTimeoutError):  # it is logged, and the cancellation comes first
-            await service.stop()
+            await worker.stop()
         raise
     except BaseException:
-        await service.stop()
+        await worker.stop()
         raise
-    await service.stop()
+    await worker.stop()
     return app.stats(channel)

@@ -14,11 +14,12 @@ from headrace._app import App
 from headrace._codecs.json import Json, bind
 from headrace._codecs.tagged import Tagged
 from headrace._codecs.wrappers import Base64, Gzip
-from headrace._declare.binding import Binding
 from headrace._declare.channel import Channel
-from headrace._declare.wiring import Host, Wiring, role_findings
+from headrace._declare.spec import ChannelSpec
+from headrace._declare.wiring import HostKind as Host
+from headrace._declare.wiring import Wiring, role_findings
 from headrace._errors import ConfigurationError, HeadraceWarning, TransportError
-from headrace._hosts.service import Service
+from headrace._hosts.worker import Worker
 from headrace.ports import Consumer, Diagnostic, Producer
 from headrace.ports._codec import Codec
 
@@ -80,7 +81,7 @@ def describe(app: App, host: Host | None = None) -> AppInfo:
     handled = {*wiring.local, *wiring.fed}
     return AppInfo(
         host=wiring.host,
-        channels=[_describe(each, each in handled) for each in wiring.bindings.values()],
+        channels=[_describe(each, each in handled) for each in wiring.specs.values()],
         findings=list(dict.fromkeys(wiring.findings)),
         lambda_reports_failures=app._registry.lambda_reports_failures,
     )
@@ -91,20 +92,20 @@ def _wire(app: App, host: Host | None) -> Wiring:
     return app._registry.wire(host or ("lambda" if made_handler else "worker"))
 
 
-def _describe(binding: Binding, handled: bool) -> ChannelInfo:
+def _describe(spec: ChannelSpec, handled: bool) -> ChannelInfo:
     return ChannelInfo(
-        name=binding.name,
-        channel=binding.channel,
-        location=binding.location,
-        handler_module=None if binding.handler is None else binding.handler._signature.module,
+        name=spec.name,
+        channel=spec.channel,
+        location=spec.location,
+        handler_module=None if spec.handler is None else spec.handler._signature.module,
         handled=handled,
-        producer=binding.producer,
-        consumer=binding.consumer,
-        dead_letter=binding.dead_letter,
-        codec=binding.codec,
-        key=binding.options.key,
-        batch_size=binding.options.batch_size,
-        concurrency=binding.options.concurrency,
+        producer=spec.producer,
+        consumer=spec.consumer,
+        dead_letter=spec.dead_letter,
+        codec=spec.codec,
+        key=spec.options.key,
+        batch_size=spec.options.batch_size,
+        concurrency=spec.options.concurrency,
     )
 
 
@@ -140,8 +141,8 @@ async def check_online(
     that, so no group is joined and no lease is taken.
     """
     wiring = _wire(app, host)
-    users: dict[int, tuple[Binding, Any]] = {}
-    for each in wiring.bindings.values():
+    users: dict[int, tuple[ChannelSpec, Any]] = {}
+    for each in wiring.specs.values():
         store = each.idempotency and each.idempotency.store
         for part in (each.producer, each.consumer, each.dead_letter, store):
             if part is not None and not callable(part):
@@ -150,9 +151,9 @@ async def check_online(
     return [finding for finding in found if finding is not None]
 
 
-async def _probe(binding: Binding, part: Any, wiring: Wiring, timeout: float) -> Diagnostic | None:
-    subject, where = f"channel {binding.name!r}", binding.location
-    connect = _connector(binding, part, wiring)
+async def _probe(spec: ChannelSpec, part: Any, wiring: Wiring, timeout: float) -> Diagnostic | None:
+    subject, where = f"channel {spec.name!r}", spec.location
+    connect = _connector(spec, part, wiring)
     if connect is None:
         message = f"{subject}: {part!r} was not looked up, as it lacks the settings to connect"
         return Diagnostic("HR019", message, "warning", where)
@@ -168,12 +169,12 @@ async def _probe(binding: Binding, part: Any, wiring: Wiring, timeout: float) ->
 
 
 def _connector(
-    binding: Binding, part: Any, wiring: Wiring
+    spec: ChannelSpec, part: Any, wiring: Wiring
 ) -> Callable[[], AbstractAsyncContextManager[object]] | None:
     def can_be(role: Any) -> bool:
-        return all(each.level != "error" for each in role_findings(binding.name, part, role))
+        return all(each.level != "error" for each in role_findings(spec.name, part, role))
 
-    if binding.idempotency is not None and part is binding.idempotency.store:
+    if spec.idempotency is not None and part is spec.idempotency.store:
         return lambda: part
     if isinstance(part, Producer) and can_be("producer"):
         return part.open_sender
@@ -221,7 +222,5 @@ def json_decoder(channel: ChannelInfo, tag: str | None = None) -> Callable[[byte
 
 def serving_loop(app: App) -> asyncio.AbstractEventLoop | None:
     """The app's loop, from the end of its start until its shutdown begins. For any thread."""
-    service = app._registry.runs.service
-    if isinstance(service, Service) and service._started.done() and not service.run.closing:
-        return service.run.loop
-    return None
+    worker = app._runtime.worker
+    return worker.loop if isinstance(worker, Worker) and worker.serving else None

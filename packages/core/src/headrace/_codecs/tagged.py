@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from headrace._checks import require, type_name
 from headrace._codecs.json import Json, union_members
-from headrace._declare.diagnostics import type_name
-from headrace._declare.ranges import require
 from headrace._errors import DecodeError, InvalidMessageError
 from headrace.ports import Headers
 

@@ -6,8 +6,8 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
+from headrace._checks import require, require_count
 from headrace._codecs.json import Json, bind
-from headrace._declare.ranges import require, require_count
 from headrace._errors import DecodeError, InvalidMessageError
 from headrace.ports import Headers
 from headrace.ports._codec import Codec

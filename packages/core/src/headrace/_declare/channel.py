@@ -23,7 +23,8 @@ from typing import (
     overload,
 )
 
-from headrace._declare.diagnostics import enforce, type_name, user_location
+from headrace._checks import type_name, user_location
+from headrace._declare.findings import enforce
 from headrace._declare.options import ChannelOptions, Options
 from headrace._declare.signature import EMPTY, Signature
 from headrace._errors import ConfigurationError

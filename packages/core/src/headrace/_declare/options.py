@@ -6,9 +6,14 @@ from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 from msgspec import Struct, structs
 
-from headrace._declare.diagnostics import user_location
+from headrace._checks import (
+    require,
+    require_count,
+    require_function,
+    require_seconds,
+    user_location,
+)
 from headrace._declare.policies import CircuitBreaker, Parallel, Retry
-from headrace._declare.ranges import require, require_count, require_function, require_seconds
 from headrace._errors import ConfigurationError
 
 FullMode: TypeAlias = Literal["wait", "drop_oldest", "drop_newest", "drop_write"]

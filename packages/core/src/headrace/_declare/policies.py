@@ -1,12 +1,12 @@
-"""The settings of the failure policies. What they do is in `headrace._policies`."""
+"""The settings of the failure policies. What they do is in `headrace._steps`."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-from headrace._declare.ranges import require, require_count, require_function, require_seconds
+from headrace._checks import require, require_count, require_function, require_seconds
 from headrace.ports import NO_HEADERS, ClaimStore, Headers
 
 T = TypeVar("T")
@@ -109,3 +109,6 @@ class DeadLetter(Struct, Generic[T], frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"DeadLetter(id={self.id!r}, key={self.key!r}, error={type(self.error).__name__})"
+
+
+DeadLetterFunction: TypeAlias = Callable[[Sequence[DeadLetter[Any]]], Awaitable[object]]

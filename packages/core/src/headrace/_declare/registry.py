@@ -3,15 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from headrace._declare.binding import Binding
+from headrace._checks import require, user_location
 from headrace._declare.channel import Channel
-from headrace._declare.diagnostics import enforce, user_location
-from headrace._declare.ranges import require
-from headrace._declare.wiring import Host, Wiring
+from headrace._declare.findings import enforce
+from headrace._declare.injection import Provider
+from headrace._declare.spec import ChannelSpec
+from headrace._declare.wiring import HostKind, Wiring
 from headrace._errors import ConfigurationError
-from headrace._hosts.runs import Runs
-from headrace._scopes.recipe import Provider, Source, WriterFor
-from headrace._sending.blocking import BlockingChannelWriter
 
 Consume: TypeAlias = bool | Channel[Any] | Iterable[Channel[Any]]
 
@@ -19,60 +17,51 @@ Consume: TypeAlias = bool | Channel[Any] | Iterable[Channel[Any]]
 class Registry:
     def __init__(self, shutdown_timeout: float) -> None:
         self.shutdown_timeout = shutdown_timeout
-        self.bindings: dict[str, Binding] = {}
+        self.specs: dict[str, ChannelSpec] = {}
         self.providers: dict[object, Provider] = {}
-        self.runs = Runs()
         self.lambda_reports_failures: bool | None = None
         """None until a Lambda handler is made."""
 
-        self._by_channel: dict[Channel[Any], Binding] = {}
-        self._checked: dict[Host, Wiring] = {}
+        self._by_channel: dict[Channel[Any], ChannelSpec] = {}
+        self._checked: dict[HostKind, Wiring] = {}
 
-    def add(self, binding: Binding) -> None:
-        if self.runs.service is not None:
-            message = f"channel {binding.name!r} was added while the app runs; add it before"
-            raise ConfigurationError("HR012", message, binding.location)
-        if twin := self.bindings.get(binding.name) or self._by_channel.get(binding.channel):
+    def add(self, spec: ChannelSpec) -> None:
+        if twin := self.specs.get(spec.name) or self._by_channel.get(spec.channel):
             raise ConfigurationError(
                 "HR012",
                 f"channel {twin.name!r} was already added, at {twin.location}; add each channel "
                 "once, and give each its own name=",
-                binding.location,
+                spec.location,
             )
-        self.bindings[binding.name] = self._by_channel[binding.channel] = binding
+        self.specs[spec.name] = self._by_channel[spec.channel] = spec
         self._checked.clear()
 
     def provide(self, provider: Provider) -> None:
         self.providers[provider.kind] = provider
         self._checked.clear()
 
-    def binding(self, channel: Channel[Any]) -> Binding:
+    def spec(self, channel: Channel[Any]) -> ChannelSpec:
         require(isinstance(channel, Channel), "the channel", channel, "made by @channel", "HR012")
         if channel not in self._by_channel:
             message = f"{channel!r} was not added to this app; call app.add for it first"
             raise ConfigurationError("HR012", message, user_location())
         return self._by_channel[channel]
 
-    def writer_for(self, source: Source) -> Any:
-        assert isinstance(source, WriterFor)
-        writer = self.bindings[source.channel].writer
-        return BlockingChannelWriter(writer) if source.blocking else writer
-
-    def wire(self, host: Host, consume: Consume = True) -> Wiring:
-        bindings = list(self.bindings.values())
+    def wire(self, host: HostKind, consume: Consume = True) -> Wiring:
+        specs = list(self.specs.values())
         if isinstance(consume, bool):
-            chosen = bindings if consume else []
+            chosen = specs if consume else []
         else:
             listed = isinstance(consume, Iterable) and not isinstance(consume, str)
             channels: Any = consume if listed else [consume]
-            chosen = list(dict.fromkeys(map(self.binding, channels)))
-            for binding in chosen:
-                if not binding.in_process and not (binding.handler and binding.consumer):
-                    message = f"channel {binding.name!r} only writes here; leave it out of consume="
-                    raise ConfigurationError("HR014", message, binding.location)
-        return Wiring(bindings, self.providers, host, chosen)
+            chosen = list(dict.fromkeys(map(self.spec, channels)))
+            for spec in chosen:
+                if not spec.in_process and not (spec.handler and spec.consumer):
+                    message = f"channel {spec.name!r} only writes here; leave it out of consume="
+                    raise ConfigurationError("HR014", message, spec.location)
+        return Wiring(specs, self.providers, host, chosen)
 
-    def checked(self, host: Host) -> Wiring:
+    def checked(self, host: HostKind) -> Wiring:
         """The wiring of a host that starts often, checked once."""
         if host not in self._checked:
             wiring = self.wire(host)

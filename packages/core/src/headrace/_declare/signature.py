@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
-from headrace._declare.diagnostics import user_frame
+from headrace._checks import user_frame
 
 EMPTY: Any = inspect.Parameter.empty
 

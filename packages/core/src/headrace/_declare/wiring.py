@@ -5,17 +5,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
+from headrace._checks import type_name
 from headrace._codecs.json import bind
-from headrace._declare.binding import Binding
 from headrace._declare.channel import Channel
-from headrace._declare.diagnostics import as_finding, type_name
+from headrace._declare.findings import as_finding
+from headrace._declare.injection import Planner, Provider, Recipe, WriterFor
+from headrace._declare.spec import ChannelSpec
+from headrace._declare.writers import BlockingWriter, Writer
 from headrace._errors import ConfigurationError
-from headrace._scopes.recipe import Planner, Provider, Recipe, WriterFor
-from headrace._sending.protocols import BlockingWriter, Writer
 from headrace.ports import Consumer, Diagnosable, Diagnostic, EventSource, Producer, Role
 from headrace.ports._codec import Codec
 
-Host: TypeAlias = Literal["worker", "lambda", "invocation"]
+HostKind: TypeAlias = Literal["worker", "lambda", "invocation"]
 """`worker` stands for every host that runs from a start to a shutdown."""
 
 _PORTS: dict[Role, type] = {"producer": Producer, "consumer": Consumer, "event_source": EventSource}
@@ -34,8 +35,8 @@ def role_findings(channel: str, transport: object, role: Role) -> list[Diagnosti
     return [Diagnostic(f.code, f"channel {channel!r}: {f.message}", f.level) for f in findings]
 
 
-def wants_processes(binding: Binding) -> bool:
-    executor = binding.options.parallel and binding.options.parallel.executor
+def wants_processes(spec: ChannelSpec) -> bool:
+    executor = spec.options.parallel and spec.options.parallel.executor
     pooled = isinstance(executor, Executor) and not isinstance(executor, ThreadPoolExecutor)
     return pooled or executor == "process"
 
@@ -43,75 +44,75 @@ def wants_processes(binding: Binding) -> bool:
 class Wiring:
     def __init__(
         self,
-        bindings: Sequence[Binding],
+        specs: Sequence[ChannelSpec],
         providers: Mapping[object, Provider],
-        host: Host,
-        consume: Collection[Binding],
+        host: HostKind,
+        consume: Collection[ChannelSpec],
     ) -> None:
         self.host = host
-        self.bindings = {binding.name: binding for binding in bindings}
+        self.specs = {spec.name: spec for spec in specs}
         self.findings: list[Diagnostic] = []
         self.codecs: dict[str, Codec[Any]] = {}
         self.recipes: dict[str, Recipe] = {}
-        self.local = [each for each in bindings if each.in_process and each.handler]
+        self.local = [each for each in specs if each.in_process and each.handler]
         self.fed = [each for each in consume if each.handler and self._is_fed(each)]
         """The channels that get their items from a transport here."""
 
         self._planner = Planner(providers, self._find_writer)
-        for binding in bindings:
-            self._note(binding, self._check_transports(binding))
-            self._note(binding, self._check_codec(binding))
-        for binding in (*self.local, *self.fed):
-            self._note(binding, self._check_options(binding))
-            self._note(binding, self._check_handler(binding))
-        if host == "lambda" and bindings and not self.fed:
+        for spec in specs:
+            self._note(spec, self._check_transports(spec))
+            self._note(spec, self._check_codec(spec))
+        for spec in (*self.local, *self.fed):
+            self._note(spec, self._check_options(spec))
+            self._note(spec, self._check_handler(spec))
+        if host == "lambda" and specs and not self.fed:
             message = "no channel takes Lambda events; give one an SQS, EventBridge, Kinesis or "
-            self._note(bindings[0], [Diagnostic("HR014", f"{message}Kafka transport", "warning")])
+            self._note(specs[0], [Diagnostic("HR014", f"{message}Kafka transport", "warning")])
 
-    def _is_fed(self, binding: Binding) -> bool:
+    def _is_fed(self, spec: ChannelSpec) -> bool:
         if self.host == "lambda":
-            return isinstance(binding.consumer, EventSource)
-        return binding.consumer is not None
+            return isinstance(spec.consumer, EventSource)
+        return spec.consumer is not None
 
-    def _note(self, binding: Binding, findings: Iterable[Diagnostic]) -> None:
+    def _note(self, spec: ChannelSpec, findings: Iterable[Diagnostic]) -> None:
         try:
             for each in findings:
-                where = each.location or binding.location
+                where = each.location or spec.location
                 self.findings.append(Diagnostic(each.code, each.message, each.level, where))
         except ConfigurationError as error:
-            self.findings.append(as_finding(error, binding.location))
+            self.findings.append(as_finding(error, spec.location))
 
-    def _check_transports(self, binding: Binding) -> Iterator[Diagnostic]:
-        name, producer = binding.name, binding.producer
-        only_writes = binding.handler is None or producer is not binding.consumer
-        if binding.handler is None and producer is None:
+    def _check_transports(self, spec: ChannelSpec) -> Iterator[Diagnostic]:
+        name, producer = spec.name, spec.producer
+        only_writes = spec.handler is None or producer is not spec.consumer
+        if spec.handler is None and producer is None:
             message = f"channel {name!r} has no handler, so it needs a transport= or a producer="
             yield Diagnostic("HR014", message)
         elif producer is not None and (
             only_writes or (self.host == "worker" and isinstance(producer, Producer))
         ):
             yield from role_findings(name, producer, "producer")
-        if binding in self.fed and self.host != "invocation":
+        if spec in self.fed and self.host != "invocation":
             role: Role = "consumer" if self.host == "worker" else "event_source"
-            yield from role_findings(name, binding.consumer, role)
+            yield from role_findings(name, spec.consumer, role)
 
-    def _check_codec(self, binding: Binding) -> Iterator[Diagnostic]:
-        if binding.in_process and not (binding.codec or isinstance(binding.dead_letter, Producer)):
+    def _check_codec(self, spec: ChannelSpec) -> Iterator[Diagnostic]:
+        if spec.in_process and not (spec.codec or isinstance(spec.dead_letter, Producer)):
             return
-        item_type = binding.channel.item_type
+        item_type = spec.channel.item_type
         try:
-            self.codecs[binding.name] = bind(binding.codec, item_type)
+            self.codecs[spec.name] = bind(spec.codec, item_type)
         except (TypeError, NameError) as error:
             yield Diagnostic(
                 "HR008",
-                f"channel {binding.name!r}: the codec cannot carry {type_name(item_type)} "
+                f"channel {spec.name!r}: the codec cannot carry {type_name(item_type)} "
                 f"({error}); use a dataclass, Struct, TypedDict, attrs or pydantic type, "
                 "Tagged for a union of them, or a codec= of your own",
             )
 
-    def _check_options(self, binding: Binding) -> Iterator[Diagnostic]:
-        name, options = binding.name, binding.options
-        if options.flush_interval == math.inf and binding in self.fed and self.host == "worker":
+    def _check_options(self, spec: ChannelSpec) -> Iterator[Diagnostic]:
+        name, options = spec.name, spec.options
+        if options.flush_interval == math.inf and spec in self.fed and self.host == "worker":
             yield Diagnostic(
                 "HR007",
                 f"channel {name!r}: with flush_interval=math.inf a short batch holds its "
@@ -125,55 +126,55 @@ class Wiring:
                 "them; pass on_drop= to see each one",
                 "warning",
             )
-        if binding.dead_letter is not None and not callable(binding.dead_letter):
-            yield from role_findings(name, binding.dead_letter, "producer")
-            if repr(binding.dead_letter) == repr(binding.consumer):
+        if spec.dead_letter is not None and not callable(spec.dead_letter):
+            yield from role_findings(name, spec.dead_letter, "producer")
+            if repr(spec.dead_letter) == repr(spec.consumer):
                 message = f"channel {name!r} sends its dead letters to its own source"
                 yield Diagnostic("HR014", f"{message}; give them a place of their own", "warning")
 
-    def _check_handler(self, binding: Binding) -> Iterator[Diagnostic]:
-        handler = binding.handler
+    def _check_handler(self, spec: ChannelSpec) -> Iterator[Diagnostic]:
+        handler = spec.handler
         assert handler is not None
         try:
             recipe = self._planner.plan(handler._handler, handler._signature, handler._injected)
         except ConfigurationError as error:
             yield as_finding(error, handler._location)
             return
-        self.recipes[binding.name] = recipe
-        for source in recipe.sources():
-            if isinstance(source, WriterFor):
-                yield from self._check_writer(binding, recipe, source)
-        yield from self._check_executor(binding, recipe)
+        self.recipes[spec.name] = recipe
+        for argument in recipe.arguments():
+            if isinstance(argument, WriterFor):
+                yield from self._check_writer(spec, recipe, argument)
+        yield from self._check_executor(spec, recipe)
 
     def _check_writer(
-        self, binding: Binding, recipe: Recipe, writer: WriterFor
+        self, spec: ChannelSpec, recipe: Recipe, writer: WriterFor
     ) -> Iterator[Diagnostic]:
-        target = self.bindings[writer.channel]
+        target = self.specs[writer.channel]
         if not (recipe.is_async or writer.blocking) and writer in recipe.named.values():
             yield Diagnostic(
                 "HR009",
-                f"channel {binding.name!r}: a def handler runs in a thread, where it cannot await "
+                f"channel {spec.name!r}: a def handler runs in a thread, where it cannot await "
                 "a Writer; ask for a BlockingWriter",
-                location=binding.channel._location,
+                location=spec.channel._location,
             )
         if not target.in_process:
             yield from role_findings(target.name, target.producer, "producer")
-        elif binding in self.fed and self.host == "worker":
+        elif spec in self.fed and self.host == "worker":
             yield Diagnostic(
                 "HR018",
-                f"channel {binding.name!r} acknowledges its messages before what it writes to the "
+                f"channel {spec.name!r} acknowledges its messages before what it writes to the "
                 f"in-process channel {target.name!r} is handled, so a crash would lose that; "
                 f"give {target.name!r} a transport",
                 "warning",
             )
 
-    def _check_executor(self, binding: Binding, recipe: Recipe) -> Iterator[Diagnostic]:
-        parallel = binding.options.parallel
+    def _check_executor(self, spec: ChannelSpec, recipe: Recipe) -> Iterator[Diagnostic]:
+        parallel = spec.options.parallel
         if parallel is None or parallel.executor is None:
             return
-        subject = f"channel {binding.name!r}"
-        if wants_processes(binding):
-            from headrace._scopes.processes import portable
+        subject = f"channel {spec.name!r}"
+        if wants_processes(spec):
+            from headrace._declare.portable import portable
 
             try:
                 portable(recipe, lambda value: None)
@@ -195,11 +196,11 @@ class Wiring:
         if port is not Writer and port is not BlockingWriter:
             return None
         item_type = next(iter(get_args(kind)), None)
-        bindings = self.bindings.values()
+        specs = self.specs.values()
         if named:
-            fits = [each for each in bindings if each.channel == named[0]]
+            fits = [each for each in specs if each.channel == named[0]]
         else:
-            fits = [each for each in bindings if each.channel.item_type == item_type]
+            fits = [each for each in specs if each.channel.item_type == item_type]
         if not fits:
             wanted = repr(named[0]) if named else f"a channel of {type_name(item_type)}"
             message = f"{subject} writes to {wanted}, which was not added; call app.add for it"

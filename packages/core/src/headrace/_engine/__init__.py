@@ -1,1 +1,1 @@
-"""The one dispatcher that serves every host."""
+"""Buffers, verdicts and the one dispatcher that serves every host. Nothing here does I/O."""

@@ -1,9 +1,10 @@
 """How long to wait before trying again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from headrace._engine.entry import Entry
 from headrace._errors import TransportError
 
 T = TypeVar("T")
@@ -21,8 +22,13 @@ def jittered(attempt: int, first: float, longest: float) -> float:
     return backoff(attempt, first, longest) * random.uniform(0.5, 1.0)
 
 
-def redelivery_delay(attempt: int) -> float:
-    return backoff(attempt, 1.0, 300.0)
+def redelivery_delay(entries: Iterable[Entry]) -> float:
+    """How long entries that go back together wait before they run again."""
+    return max(
+        backoff(entry.message.attempt, 1.0, 300.0) if delay is None else delay
+        for entry in entries
+        for delay in [entry.verdict.delay]
+    )
 
 
 async def connect_patiently(connect: Callable[[], Awaitable[T]]) -> T:

@@ -1,94 +1,112 @@
 """When a batch is due, for items without keys. No I/O, and no clock of its own."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
-from headrace._engine.batch import Batch, Slot
+from headrace._engine.batch import Batch, MakeEntry, Slot
+from headrace._engine.entry import Entry, in_process_entry
 
 # A timer may ring a hair early. Setting it again would spin until the clock caught up.
 EARLY = 1e-6
 
 
-class Buffer(Protocol):
-    """Items in order of arrival, each known by its index in that order."""
+class Buffer(ABC):
+    """Items, numbered in the order of arrival. Any entries that they came with stand beside."""
 
-    flush_before: float
-    """A short batch is due at once if it holds an index below this."""
+    def __init__(
+        self, batch_size: int, flush_interval: float, make_entry: MakeEntry = in_process_entry
+    ) -> None:
+        self._batch_size = batch_size
+        self._interval = flush_interval
+        self._make_entry = make_entry
+        self._entries: dict[int, Entry] = {}
+        self.flush_before: float = 0
+        """A short batch is due at once if it holds a number below this."""
 
-    quiet: int
-    """How many more items may be put without waking anyone or checking for room."""
+        self.quiet = 0
+        """How many more items may be put without waking anyone or checking for room."""
+
+    def add(self, entry: Entry, now: float) -> None:
+        """Put an item that already has an entry."""
+        entry.number = number = self.next_number
+        self._entries[number] = entry
+        self.put(entry.item, number if entry.exclusive_key is None else entry.exclusive_key, now)
+
+    def _pop_entry(self, item: Any, number: int, key: Hashable) -> Entry:
+        return self._entries.pop(number, None) or self._make_entry(item, number, key)
 
     @property
-    def next_index(self) -> int: ...
+    @abstractmethod
+    def next_number(self) -> int: ...
 
+    @abstractmethod
     def __len__(self) -> int: ...
 
-    def put(self, item: Any, lane: Hashable, now: float) -> None: ...
+    @abstractmethod
+    def put(self, item: Any, key: Hashable, now: float) -> None: ...
 
-    def put_quietly(self, item: Any, lane: Hashable, clock: Callable[[], float]) -> None: ...
+    @abstractmethod
+    def put_quietly(self, item: Any, key: Hashable, clock: Callable[[], float]) -> None: ...
 
+    @abstractmethod
     def allow_quiet_writes(self, capacity: int) -> None:
         """Set `quiet`, until the next change. Call it once the dispatcher has been woken."""
 
+    @abstractmethod
     def due_at(self) -> float:
         """When the next batch is due: -inf if now, inf if not before something changes."""
 
+    @abstractmethod
     def take(self, slot: Slot, now: float) -> Batch | None:
-        """The next batch, if it is due. Its lanes are busy until they are released."""
+        """The next batch, if it is due. Its keys are busy until they are released."""
 
-    def release(self, lanes: Iterable[Hashable]) -> None: ...
+    @abstractmethod
+    def release(self, keys: Iterable[Hashable]) -> None: ...
 
-    def oldest_index(self) -> float:
+    @abstractmethod
+    def oldest_number(self) -> float:
         """inf if empty."""
 
-    def pop_oldest(self) -> tuple[int, Any]: ...
+    @abstractmethod
+    def pop_oldest(self) -> Entry: ...
 
-    def pop_newest(self) -> tuple[int, Any]: ...
+    @abstractmethod
+    def pop_newest(self) -> Entry: ...
 
-    def clear(self) -> list[tuple[int, Hashable, Any]]:
-        """Remove everything, and give each index, lane and item, in order."""
+    @abstractmethod
+    def clear(self) -> list[Entry]:
+        """Remove everything, and give it in order."""
 
 
-class PlainBuffer:
+class PlainBuffer(Buffer):
     """A list taken in slices. An item costs no object of its own."""
 
-    __slots__ = (
-        "_base",
-        "_batch_size",
-        "_head",
-        "_interval",
-        "_short_since",
-        "flush_before",
-        "items",
-        "quiet",
-    )
-
-    def __init__(self, batch_size: int, flush_interval: float) -> None:
-        self._batch_size = batch_size
-        self._interval = flush_interval
+    def __init__(
+        self, batch_size: int, flush_interval: float, make_entry: MakeEntry = in_process_entry
+    ) -> None:
+        super().__init__(batch_size, flush_interval, make_entry)
         self.items: list[Any] = []
         self._head = 0  # items before it are taken
-        self._base = 0  # the index of items[0]
+        self._base = 0  # the number of items[0]
         # Batches are taken from the front, so only the last can be short, and one time is enough.
         self._short_since = 0.0
-        self.flush_before: float = 0
-        self.quiet = 0
 
     def __len__(self) -> int:
         return len(self.items) - self._head
 
     @property
-    def next_index(self) -> int:
+    def next_number(self) -> int:
         return self._base + len(self.items)
 
-    def put(self, item: Any, lane: Hashable, now: float) -> None:
+    def put(self, item: Any, key: Hashable, now: float) -> None:
         self.quiet = 0
         if not (len(self.items) - self._head) % self._batch_size:
             self._short_since = now
         self.items.append(item)
 
-    def put_quietly(self, item: Any, lane: Hashable, clock: Callable[[], float]) -> None:
+    def put_quietly(self, item: Any, key: Hashable, clock: Callable[[], float]) -> None:
         self.quiet -= 1
         self.items.append(item)
 
@@ -125,13 +143,15 @@ class PlainBuffer:
     def take(self, slot: Slot, now: float) -> Batch | None:
         items, head = self.items, self._head
         end = head + self._batch_size
-        if end * 2 < len(items):  # the usual case under load, without the cost of a call
-            self.quiet, self._head = 0, end
-            return Batch(slot, items[head:end], self._base + head)
         if end > len(items) and self.due_at() > now + EARLY:
             return None
-        batch = Batch(slot, items[head:end], self._base + head)
-        self._advance(head + len(batch.items))
+        batch = Batch(slot, items[head:end], self._base + head, self._make_entry)
+        if end * 2 < len(items):  # the usual case under load, without the cost of a call
+            self.quiet, self._head = 0, end
+        else:
+            self._advance(head + len(batch.items))
+        if self._entries:
+            batch.known_entries = batch.make_entries(self._pop_entry)
         return batch
 
     def _advance(self, head: int) -> None:
@@ -143,23 +163,20 @@ class PlainBuffer:
             self._base += head
             self._head = 0
 
-    def release(self, lanes: Iterable[Hashable]) -> None:
+    def release(self, keys: Iterable[Hashable]) -> None:
         pass
 
-    def oldest_index(self) -> float:
+    def oldest_number(self) -> float:
         return self._base + self._head if len(self) else math.inf
 
-    def pop_oldest(self) -> tuple[int, Any]:
-        oldest = self._base + self._head, self.items[self._head]
+    def pop_oldest(self) -> Entry:
+        oldest = self._pop_entry(self.items[self._head], self._base + self._head, None)
         self._advance(self._head + 1)
         return oldest
 
-    def pop_newest(self) -> tuple[int, Any]:
+    def pop_newest(self) -> Entry:
         self.quiet = 0
-        return self.next_index - 1, self.items.pop()
+        return self._pop_entry(self.items.pop(), self.next_number, None)
 
-    def clear(self) -> list[tuple[int, Hashable, Any]]:
-        first = self._base + self._head
-        rest = self.items[self._head :]
-        self._advance(len(self.items))
-        return [(index, None, item) for index, item in enumerate(rest, first)]
+    def clear(self) -> list[Entry]:
+        return [self.pop_oldest() for _ in range(len(self))]

@@ -1,8 +1,8 @@
 """Starting and ending the app's own tasks."""
 
 import asyncio
-from collections.abc import Collection, Coroutine
-from contextvars import Context
+from collections.abc import Callable, Coroutine
+from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -22,7 +22,28 @@ def spawn(
     return asyncio.Task(work, loop=loop, name=name, context=context)
 
 
-async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:
-    """Cancel tasks and wait for them to end."""
-    if running := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(running)
+class Tasks(set[asyncio.Task[None]]):
+    """The running tasks of one kind. They get the context that this was made in, not a batch's."""
+
+    def __init__(
+        self, name: str, on_end: Callable[[asyncio.Task[None]], None] | None = None
+    ) -> None:
+        self._name = f"headrace:{name}"
+        self._on_end = on_end
+        self._context = copy_context()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = spawn(asyncio.get_running_loop(), work, self._name, self._context.copy())
+        self.add(task)
+        task.add_done_callback(self._ended, context=self._context)
+        return task
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self.discard(task)
+        if self._on_end is not None:
+            self._on_end(task)
+
+    async def cancel(self) -> None:
+        """Cancel them all, and wait for them to end."""
+        if running := [task for task in self if task.cancel()]:
+            await asyncio.wait(running)

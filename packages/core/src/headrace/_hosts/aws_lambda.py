@@ -3,25 +3,19 @@
 import asyncio
 import atexit
 import functools
-import gc
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Protocol
 
-from headrace._codecs.json import text_loader
-from headrace._declare.binding import Binding
 from headrace._declare.registry import Registry
-from headrace._engine.batch import Entry
+from headrace._declare.spec import ChannelSpec
 from headrace._errors import HeadraceError, InvocationError
-from headrace._feeds.decoding import Decoder
-from headrace._feeds.event import Work
-from headrace._feeds.plain_records import PlainRecords
-from headrace._hosts.drain import Drain
+from headrace._hosts.deadline import DeadlineHost
+from headrace._hosts.host import Runtime
 from headrace._log import list_ids
-from headrace.ports import Delivery, EventRecords, EventSource, Ordering
-from headrace.ports._codec import Codec
+from headrace._sources.event_records import buffer_of, unacknowledged
+from headrace.ports import EventRecords
 
 
 class LambdaContext(Protocol):
@@ -40,8 +34,9 @@ def _loop_of(process: int) -> asyncio.AbstractEventLoop:
 
 
 class LambdaHandler:
-    def __init__(self, registry: Registry, report_failures: bool) -> None:
+    def __init__(self, registry: Registry, runtime: Runtime, report_failures: bool) -> None:
         self._registry = registry
+        self._runtime = runtime
         self._report_failures = report_failures
         self.__name__ = "handler"  # for the decorators of tracers and loggers
 
@@ -52,86 +47,76 @@ class LambdaHandler:
                 "asyncio.to_thread, or use app.invocation"
             )
         with _one_at_a_time:
-            return _loop_of(os.getpid()).run_until_complete(self.invoke(event, context))
+            # The same steps as `invoke`. Each task and each turn of the loop costs as much as
+            # several records, so the loop runs only for the steps that have to wait.
+            loop = _loop_of(os.getpid())
+            host, spec, records = self._read(event, context, loop)
+            try:
+                if not host.is_warm([spec]):
+                    loop.run_until_complete(host.warm_up([spec]))
+                host.on_items_done = loop.stop
+                _begin(host, spec, records)
+                loop.run_forever()
+                host.on_items_done = None
+                if not host.is_drained():
+                    loop.run_until_complete(host.drain())
+                return self._respond(host, spec, records)
+            finally:
+                host.on_items_done = None
+                host.close()
 
     async def invoke(self, event: Any, context: LambdaContext) -> Any:
-        wiring = self._registry.checked("lambda")
-        binding = _route(event, wiring.fed)
-        source: EventSource = binding.consumer
-        drain = Drain(self._registry, wiring, context.get_remaining_time_in_millis() / 1000)
+        """Handle an event on the running loop."""
+        host, spec, records = self._read(event, context, asyncio.get_running_loop())
         try:
-            with _collector_paused():
-                records = source.read_event(event)
-                work = _decode(records, wiring.codecs[binding.name], binding.options.key)
-            await drain.prepare([binding])
-            entries = (await drain.handle({binding: work}))[binding]
+            await host.warm_up([spec])
+            _begin(host, spec, records)
+            await host.drain()
+            return self._respond(host, spec, records)
         finally:
-            drain.close()
-        unacked = _unacked(records, entries)
-        response = source.respond(unacked)
+            host.close()
+
+    def _read(
+        self, event: Any, context: LambdaContext, loop: asyncio.AbstractEventLoop
+    ) -> tuple[DeadlineHost, ChannelSpec, EventRecords]:
+        wiring = self._registry.checked("lambda")
+        spec = _route(event, wiring.fed)
+        records = spec.consumer.read_event(event)
+        seconds = context.get_remaining_time_in_millis() / 1000
+        return DeadlineHost(self._runtime, wiring, loop, seconds), spec, records
+
+    def _respond(self, host: DeadlineHost, spec: ChannelSpec, records: EventRecords) -> Any:
+        entries = host.finish()[spec.options.name]
+        unacked = unacknowledged(records, entries) if entries else []
+        response = spec.consumer.respond(unacked)
         if unacked and (response is None or not self._report_failures):
-            cause = next((entry.error for entry in entries if entry.error is not None), None)
+            errors = (entry.verdict.error for entry in entries)
             raise InvocationError(
-                f"channel {binding.name!r} did not handle {len(unacked)} of "
+                f"channel {spec.name!r} did not handle {len(unacked)} of "
                 f"{len(records.deliveries)} record(s) (ids {list_ids([m.id for m in unacked])})"
-            ) from cause
+            ) from next((error for error in errors if error is not None), None)
         return response
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Decoding makes many objects and no garbage, so collecting meanwhile only costs time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+def _begin(host: DeadlineHost, spec: ChannelSpec, records: EventRecords) -> None:
+    options = spec.options
+    host.set_cutoff(options.safety_margin)
+    host.begin(spec, buffer_of(records, host.wiring.codecs[options.name], options))
 
 
-def _decode(records: EventRecords, codec: Codec[Any], key: Callable[[Any], str] | None) -> Work:
-    decoder, load = Decoder(codec, key, records.ordering), text_loader(codec)
-    if load and records.bodies is not None and key is None and records.ordering is Ordering.NONE:
-        return PlainRecords(records.bodies, records.deliveries, load, decoder)
-    decode, entries = decoder.entries, []
-    for number, delivery in enumerate(records.deliveries):
-        entries += decode(delivery, number)
-    if records.ordering is Ordering.LOG:
-        # Lambda resumes a partition at its first failure, so nothing after that is worth running.
-        for entry in entries:
-            entry.chain = (entry.message.partition,)
-    return entries
-
-
-def _unacked(records: EventRecords, entries: list[Entry]) -> list[Delivery]:
-    unsettled = {entry.ticket for entry in entries}
-    if not unsettled:
-        return []
-    unacked = []
-    broken: set[str | None] = set()
-    for number, delivery in enumerate(records.deliveries):
-        chain = delivery.partition if records.ordering is Ordering.LOG else delivery.key
-        if number in unsettled or chain in broken:
-            unacked.append(delivery)
-            if records.ordering is not Ordering.NONE:
-                broken.add(chain)
-    return unacked
-
-
-def _route(event: Any, bindings: Sequence[Binding]) -> Binding:
+def _route(event: Any, specs: Sequence[ChannelSpec]) -> ChannelSpec:
     offers = [
-        (each, names) for each in bindings if (names := each.consumer.names_in(event)) is not None
+        (each, names) for each in specs if (names := each.consumer.names_in(event)) is not None
     ]
     if len(offers) == 1:
         return offers[0][0]
-    named = [binding for binding, names in offers if names == {binding.consumer.event_name}]
+    named = [spec for spec, names in offers if names == {spec.consumer.event_name}]
     if len(named) == 1:
         return named[0]
     came = f"an event from {sorted(offers[0][1])}" if offers else _describe(event)
     wired = ", ".join(
         f"{each.name!r} ({type(each.consumer).__name__} {each.consumer.event_name!r})"
-        for each in bindings
+        for each in specs
     )
     raise InvocationError(
         f"{'more than one channel' if named else 'no channel'} takes {came}; "

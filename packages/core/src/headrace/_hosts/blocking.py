@@ -10,13 +10,13 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from headrace._errors import HeadraceError
-from headrace._hosts.service import Service
+from headrace._hosts.worker import Worker
 from headrace._log import logger
 
 _LAST_CALL = 0.1
 
 
-def run_worker(make_service: Callable[[], Service], exit_on_second_signal: bool) -> None:
+def run_worker(make_worker: Callable[[], Worker], exit_on_second_signal: bool) -> None:
     if asyncio._get_running_loop() is not None:
         raise HeadraceError("app.run() blocks; inside an event loop, use `async with app`")
     loop = asyncio.new_event_loop()
@@ -41,14 +41,14 @@ def run_worker(make_service: Callable[[], Service], exit_on_second_signal: bool)
                 loop.add_signal_handler(number, lambda: None)
             signal.signal(number, on_signal)
     try:
-        _run_and_close(loop, _serve(make_service, stop, lambda: logger.info("the worker started")))
+        _run_and_close(loop, _serve(make_worker, stop, lambda: logger.info("the worker started")))
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
 
 @contextmanager
-def on_own_thread(make_service: Callable[[], Service]) -> Iterator[None]:
+def on_own_thread(make_worker: Callable[[], Worker]) -> Iterator[None]:
     loop = asyncio.new_event_loop()
     stop = asyncio.Event()
     started: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -56,7 +56,7 @@ def on_own_thread(make_service: Callable[[], Service]) -> Iterator[None]:
 
     def main() -> None:
         try:
-            _run_and_close(loop, _serve(make_service, stop, lambda: started.set_result(None)))
+            _run_and_close(loop, _serve(make_worker, stop, lambda: started.set_result(None)))
         except BaseException as error:
             ended.set_exception(error)
         else:
@@ -76,11 +76,11 @@ def on_own_thread(make_service: Callable[[], Service]) -> Iterator[None]:
 
 
 async def _serve(
-    make_service: Callable[[], Service], stop: asyncio.Event, on_started: Callable[[], None]
+    make_worker: Callable[[], Worker], stop: asyncio.Event, on_started: Callable[[], None]
 ) -> None:
-    service = make_service()
+    worker = make_worker()
     asked = asyncio.create_task(stop.wait())
-    starting = asyncio.create_task(service.start())
+    starting = asyncio.create_task(worker.start())
     await asyncio.wait([asked, starting], return_when=asyncio.FIRST_COMPLETED)
     if starting.cancel():
         await asyncio.wait([starting])
@@ -88,10 +88,10 @@ async def _serve(
         return
     starting.result()
     on_started()
-    asked.add_done_callback(lambda _: service.request_stop())
-    await service.stopping()
+    asked.add_done_callback(lambda _: worker.request_stop())
+    await worker.stopping.wait()
     asked.cancel()
-    await service.stop()
+    await worker.stop()
 
 
 def _run_and_close(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:

@@ -4,36 +4,37 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from headrace._declare.binding import Binding
-from headrace._declare.ranges import require_count
-from headrace._engine.throttle import Throttle
+from headrace._checks import require_count
+from headrace._engine.holds import Hold, Holds
 from headrace._errors import ChannelClosedError
+from headrace._hosts.host import Runtime
 
 
 class Control:
     """Safe from any thread. A change lasts until the app stops."""
 
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+    def __init__(self, runtime: Runtime, channel: str) -> None:
+        self._runtime = runtime
+        self._channel = channel
 
     def pause(self) -> None:
         """Start no more batches and fetch no more. Running batches finish, and leases are kept."""
-        self._change(lambda throttle: throttle.cap("paused", 0))
+        self._change(lambda holds: holds.place(Hold.PAUSED))
 
     def resume(self) -> None:
-        self._change(lambda throttle: throttle.lift("paused"))
+        self._change(lambda holds: holds.lift(Hold.PAUSED))
 
     def set_concurrency(self, concurrency: int) -> None:
         """Shrinking cancels nothing."""
         require_count("concurrency", concurrency)
-        self._change(lambda throttle: throttle.set_concurrency(concurrency))
+        self._change(lambda holds: holds.set_concurrency(concurrency))
 
-    def _change(self, change: Callable[[Throttle], None]) -> None:
-        if not (dispatchers := tuple(self._binding.meter.dispatchers)):
-            raise ChannelClosedError(f"the handler of {self._binding.name!r} is not running here")
+    def _change(self, change: Callable[[Holds], None]) -> None:
+        if not (dispatchers := self._runtime.dispatchers(self._channel)):
+            raise ChannelClosedError(f"the handler of {self._channel!r} is not running here")
         for dispatcher in dispatchers:
-            if asyncio._get_running_loop() is dispatcher.loop:
-                change(dispatcher.throttle)
+            if asyncio._get_running_loop() is dispatcher.host.loop:
+                change(dispatcher.holds)
             else:
                 with suppress(RuntimeError):  # it has just stopped
-                    dispatcher.loop.call_soon_threadsafe(change, dispatcher.throttle)
+                    dispatcher.host.loop.call_soon_threadsafe(change, dispatcher.holds)

@@ -1,24 +1,25 @@
-"""`App.invocation`: the drainer under Lambda, for any short-lived host."""
+"""`App.invocation`: a set of items handled before a deadline, on any short-lived host."""
 
-import itertools
-from collections import deque
+import asyncio
 from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
 from msgspec import Struct
 
-from headrace._declare.binding import Binding
+from headrace._checks import key_of, user_location
 from headrace._declare.channel import Channel
-from headrace._declare.diagnostics import user_location
+from headrace._declare.options import Options
 from headrace._declare.registry import Registry
-from headrace._engine.batch import DEAD_LETTERED, FAILED, HANDLED, SETTLED, Entry
+from headrace._declare.spec import ChannelSpec
+from headrace._declare.writers import Writer
+from headrace._engine.counters import Counters
+from headrace._engine.entry import Entry
+from headrace._engine.verdict import AGAIN, DONE
 from headrace._errors import ChannelClosedError, ConfigurationError, DeadlockError, HeadraceError
-from headrace._feeds.local import named_entry, refuse_scheduling
-from headrace._hosts.drain import Drain
-from headrace._log import call_back
-from headrace._sending.keys import key_of
-from headrace._sending.outlet import WriteOptions, write_options
-from headrace._sending.protocols import Writer
+from headrace._hosts.deadline import DeadlineHost
+from headrace._hosts.host import Runtime
+from headrace._send.target import WriteOptions, write_options
+from headrace._sources.local import count_drop, named_entry, new_buffer, refuse_scheduling
 from headrace.ports import Headers
 
 T = TypeVar("T")
@@ -38,13 +39,14 @@ class DrainResult(Struct, frozen=True):
 class Invocation:
     """Write through `writer`; leaving the block drains; then read `result`."""
 
-    _drain: Drain
+    _host: DeadlineHost
 
-    def __init__(self, registry: Registry, timeout: float) -> None:
+    def __init__(self, registry: Registry, runtime: Runtime, timeout: float) -> None:
         self._registry = registry
+        self._runtime = runtime
         self._timeout = timeout
-        self._writers: dict[Binding, _BufferingWriter] = {}
-        self._indexes = itertools.count()
+        self._writers: dict[ChannelSpec, _BufferingWriter] = {}
+        self._written: list[Entry] = []
         self._open = False
         self._result: DrainResult | None = None
 
@@ -52,15 +54,14 @@ class Invocation:
         if self._open or self._result is not None:
             raise HeadraceError("an invocation is used once; call app.invocation again")
         wiring = self._registry.checked("invocation")
-        self._drain = Drain(self._registry, wiring, self._timeout)
+        self._host = DeadlineHost(self._runtime, wiring, asyncio.get_running_loop(), self._timeout)
         try:
-            await self._drain.prepare(wiring.fed)
+            await self._host.warm_up(wiring.fed)
         except BaseException:
-            self._drain.close()
+            self._host.close()
             raise
-        current = self._registry.runs.current
-        self._outer = current.get()
-        current.set(self._drain.run)
+        self._outer = self._runtime.current.get()
+        self._runtime.current.set(self._host)
         self._open = True
         return self
 
@@ -71,22 +72,30 @@ class Invocation:
         drained = False
         try:
             if error_type is None:
-                work = {binding: list(each.buffered) for binding, each in self._writers.items()}
-                await self._drain.handle(work)
+                await self._drain()
                 drained = True
         finally:
-            self._drain.close()
-            self._registry.runs.current.set(self._outer)
+            self._host.close()
+            self._runtime.current.set(self._outer)
             self._result = self._sum_up(drained)
 
+    async def _drain(self) -> None:
+        host = self._host
+        specs = self._writers or [host.wiring.specs[name] for name in host.local_sources]
+        host.set_cutoff(min((spec.options.safety_margin for spec in specs), default=0))
+        if await host.drain():  # whatever was written through the app's own writers goes first
+            for spec, writer in self._writers.items():
+                host.begin(spec, writer.buffer)
+            await host.drain()
+        host.finish()
+
     def _sum_up(self, drained: bool) -> DrainResult:
-        entries = [entry for each in self._writers.values() for entry in each.written()]
-        entries.sort(key=lambda entry: entry.ticket)
+        entries = self._written
         return DrainResult(
-            processed=sum(entry.state is HANDLED for entry in entries),
-            failed=sum(entry.state in (FAILED, DEAD_LETTERED) for entry in entries),
+            processed=sum(entry.verdict.fate is DONE for entry in entries),
+            failed=sum(entry.verdict.error is not None for entry in entries),
             unacked_ids=tuple(
-                e.message.id for e in entries if not (drained and e.state in SETTLED)
+                entry.message.id for entry in entries if entry.verdict.fate is AGAIN or not drained
             ),
         )
 
@@ -98,57 +107,52 @@ class Invocation:
 
     def writer(self, channel: Channel[T]) -> Writer[T]:
         """Buffers items for the channel's handler, whatever its transport."""
-        binding = self._registry.binding(channel)
+        spec = self._registry.spec(channel)
         if not self._open:
             raise ChannelClosedError("call.writer works only inside the `async with` block")
-        if binding.options.full_mode == "wait":
+        if spec.options.full_mode == "wait":
             raise ConfigurationError(
                 "HR010",
-                f'channel {binding.name!r} has full_mode="wait", but nothing drains while you '
+                f'channel {spec.name!r} has full_mode="wait", but nothing drains while you '
                 "write to an invocation; leave full_mode out, or use a drop mode",
                 user_location(),
             )
-        if binding.name not in self._drain.run.wiring.recipes:
-            message = f"channel {binding.name!r} only writes here; use app.writer for it"
+        if spec.name not in self._host.wiring.recipes:
+            message = f"channel {spec.name!r} only writes here; use app.writer for it"
             raise ConfigurationError("HR014", message, user_location())
-        if binding not in self._writers:
-            self._writers[binding] = _BufferingWriter(binding, self._indexes)
-        return self._writers[binding]
+        if spec not in self._writers:
+            counters = self._runtime.channels[spec.name].counters
+            self._writers[spec] = _BufferingWriter(spec.options, counters, self._written)
+        return self._writers[spec]
 
 
 class _BufferingWriter:
-    def __init__(self, binding: Binding, indexes: "itertools.count[int]") -> None:
-        self._binding = binding
-        self._indexes = indexes
-        self._dropped: list[Entry] = []
-        self.buffered: deque[Entry] = deque()
+    def __init__(self, options: Options, counters: Counters, written: list[Entry]) -> None:
+        self._options = options
+        self._counters = counters
+        self._written = written
+        self.buffer = new_buffer(options)
         self.closed = False
 
-    def written(self) -> list[Entry]:
-        return [*self.buffered, *self._dropped]
-
     def _put(self, item: Any, options: WriteOptions | None) -> bool:
-        settings, meter = self._binding.options, self._binding.meter
+        settings, buffer = self._options, self.buffer
         if self.closed:
             raise ChannelClosedError(f"this invocation takes no more writes to {settings.name!r}")
         if options is not None:
             refuse_scheduling(settings.name, options)
         key = None if settings.key is None else key_of(settings.key, item)
-        index = next(self._indexes)
-        entry = named_entry(item, index, key, options)
-        entry.ticket = index
-        meter.written += 1
-        self.buffered.append(entry)
-        if len(self.buffered) <= settings.capacity:
-            return True
-        place = {"drop_oldest": 0, "drop_newest": -2}.get(settings.full_mode or "", -1)
-        dropped = self.buffered[place]
-        del self.buffered[place]
-        meter.dropped += 1
-        if settings.on_drop is not None:
-            call_back(settings.name, "on_drop", settings.on_drop, dropped.item)
-        dropped.item = None  # only its id is needed from here on
-        self._dropped.append(dropped)
+        entry = named_entry(item, len(self._written), key, options)
+        self._written.append(entry)
+        self._counters.written += 1
+        dropped = None
+        if len(buffer) >= settings.capacity:
+            pop = {"drop_oldest": buffer.pop_oldest, "drop_newest": buffer.pop_newest}
+            dropped = pop.get(settings.full_mode or "", lambda: entry)()
+        if dropped is not entry:
+            buffer.add(entry, 0)
+        if dropped is not None:
+            count_drop(settings, self._counters, dropped.item)
+            dropped.item = None  # only its id is needed from here on
         return dropped is not entry
 
     async def write(

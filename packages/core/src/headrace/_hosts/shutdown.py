@@ -1,17 +1,19 @@
-"""The ordered shutdown of a service, under one timeout."""
+"""The ordered shutdown of a worker, under one timeout."""
 
 import asyncio
 import math
 from collections.abc import Mapping
 from typing import Any
 
-from headrace._engine.batch import DEAD_LETTERED, Entry
+from headrace._engine.entry import Entry, judge, unsettled
+from headrace._engine.holds import Hold
+from headrace._engine.verdict import AGAIN, DEAD, Verdict
 from headrace._engine.watch import until
 from headrace._errors import HeadraceError, ShutdownTimeoutError
-from headrace._feeds.broker.feed import BrokerFeed
-from headrace._feeds.local import LocalFeed
-from headrace._hosts.run import Run
+from headrace._hosts.host import Host
 from headrace._log import describe, logger
+from headrace._sources.broker.source import BrokerSource
+from headrace._sources.local import LocalSource, count_drop
 
 # Seconds past the timeout by which each last step must end: cancelled handlers roll back, what
 # is left is handed over, and connections close. A step that hangs cannot starve the next.
@@ -20,11 +22,11 @@ _UNWOUND, _HANDED_OVER, _UNSUBSCRIBED, _CLOSED = 0.2, 0.6, 0.8, 1.0
 
 class Shutdown:
     def __init__(
-        self, run: Run, consumers: Mapping[BrokerFeed, asyncio.Task[None]], timeout: float
+        self, host: Host, consumers: Mapping[BrokerSource, asyncio.Task[None]], timeout: float
     ) -> None:
         self.fault: BaseException | None = None
         self.gave_up: set[str] = set()
-        self._run = run
+        self._host = host
         self._consumers = consumers
         self._timeout = timeout
         self._deadline = math.inf
@@ -36,15 +38,15 @@ class Shutdown:
     def hurry(self) -> None:
         self._timeout = 0
         if self._timer is not None and not self._timer.expired():
-            self._deadline = self._run.loop.time()
+            self._deadline = self._host.loop.time()
             self._timer.reschedule(self._deadline)
 
     async def perform(self) -> None:
         """Raises the fault that stopped the app, or else what the shutdown left undone."""
-        self._deadline = self._run.loop.time() + self._timeout
+        self._deadline = self._host.loop.time() + self._timeout
         await self._drain()
         # A blocked loop can overrun the deadline, and the last steps still need their time.
-        self._deadline = max(self._deadline, self._run.loop.time())
+        self._deadline = max(self._deadline, self._host.loop.time())
         await self._cancel_handlers()
         await self._hand_over()
         await self._close()
@@ -63,15 +65,15 @@ class Shutdown:
             raise errors[0]
 
     async def _drain(self) -> None:
-        run = self._run
-        for feed in self._consumers:
-            feed.stop()
-        for dispatcher in run.dispatchers:
-            dispatcher.deadline = self._deadline
-            dispatcher.throttle.lift("paused")
+        host = self._host
+        for source in self._consumers:
+            source.stop()
+        for dispatcher in host.dispatchers:
+            dispatcher.holds.deadline = self._deadline
+            dispatcher.holds.lift(Hold.PAUSED)
             dispatcher.flush(math.inf)
         async with until(self._deadline) as self._timer:
-            await run.drained()
+            await host.drained()
             await self._unsubscribed()
         self._timer = None
 
@@ -80,79 +82,77 @@ class Shutdown:
             await asyncio.wait(self._consumers.values())
 
     async def _cancel_handlers(self) -> None:
-        dispatchers = self._run.dispatchers
-        for feed in self._consumers:
-            feed.hurry()
-            if running := feed.dispatcher.running():
+        dispatchers = self._host.dispatchers
+        for source in self._consumers:
+            source.hurry()
+            if running := source.dispatcher.running():
                 count = sum(len(batch.items) for batch in running)
-                channel = feed.dispatcher.ledger.channel
+                channel = source.dispatcher.options.name
                 self._unfinished.append(f"{count} item(s) of {channel!r} will be delivered again")
         for dispatcher in dispatchers:
             dispatcher.interrupt()
         async with until(self._deadline + _UNWOUND):
             for dispatcher in dispatchers:
                 await dispatcher.watch.until(dispatcher.is_idle)
-        for feed in self._consumers:
-            feed.close()
+        for source in self._consumers:
+            source.close()
 
     async def _hand_over(self) -> None:
-        run = self._run
-        leftovers = {local: local.close() for local in run.local_feeds.values()}
+        host = self._host
+        leftovers = {local: local.close() for local in host.local_sources.values()}
         async with until(self._deadline + _HANDED_OVER):
             for local, entries in leftovers.items():
                 await self._dead_letter(local, entries)
-            await run.sent()
+            await host.sent()
             await self._unsubscribed()
         for local, entries in leftovers.items():
             self._account_for(local, entries)
-        unsent, unheard = run.stop_sending()
+        unsent, unheard = host.stop_sending()
         if unsent:
             self._items += unsent
             self._unfinished.append(f"no broker confirmed {len(unsent)} item(s), now in .items")
         if unheard is not None:
             self._errors.append(unheard)
 
-    async def _dead_letter(self, local: LocalFeed, entries: list[Entry]) -> None:
-        if entries and (target := self._run.dead_letters.get(local.dispatcher)):
+    async def _dead_letter(self, local: LocalSource, entries: list[Entry]) -> None:
+        if entries and (target := self._host.dispatchers[local.dispatcher].dead_letters):
             reason = ShutdownTimeoutError("the app stopped before the item was handled")
-            for entry in entries:
-                entry.error = reason
+            judge(entries, Verdict(AGAIN, reason))
             await target(entries)
 
-    def _account_for(self, local: LocalFeed, entries: list[Entry]) -> None:
-        ledger = local.dispatcher.ledger
-        if lettered := [entry for entry in entries if entry.state is DEAD_LETTERED]:
-            ledger.report(lettered, local.fate)
-        if not (items := [entry.item for entry in entries if entry.state is not DEAD_LETTERED]):
+    def _account_for(self, local: LocalSource, entries: list[Entry]) -> None:
+        options, counters = local.dispatcher.options, local.dispatcher.counters
+        counters.record([entry for entry in entries if entry.verdict.fate is DEAD], "")
+        if not (items := [entry.item for entry in unsettled(entries)]):
             return
         if self.gave_up:  # the cause is what will be raised, and it cannot carry them
-            logger.error("the app gave up, and drops %d item(s) of %r", len(items), ledger.channel)
+            logger.error("the app gave up, and drops %d item(s) of %r", len(items), options.name)
             for item in items:
-                local.count_drop(item)
+                count_drop(options, counters, item)
         else:
-            ledger.meter.failed += len(items)
+            counters.failed += len(items)
             self._items += items
             self._unfinished.append(
-                f"{len(items)} item(s) of {ledger.channel!r} were not handled, and are in .items"
+                f"{len(items)} item(s) of {options.name!r} were not handled, and are in .items"
             )
 
     async def _close(self) -> None:
         late = [task for task in self._consumers.values() if task.cancel()]
-        if cancelled := [*late, *self._run.close()]:
+        if cancelled := [*late, *self._host.close()]:
             async with until(self._deadline + _UNSUBSCRIBED):
                 await asyncio.wait(cancelled)
-        for feed, task in self._consumers.items():
-            channel = feed.dispatcher.ledger.channel
+        for source, task in self._consumers.items():
+            channel = source.dispatcher.options.name
             error = task.exception() if task.done() and not task.cancelled() else None
-            if feed.unacked:
-                self._unfinished.append(f"{feed.unacked} handled by {channel!r} are un-acked")
+            if source.unacked:
+                self._unfinished.append(f"{source.unacked} handled by {channel!r} are un-acked")
             if task in late and error is not None:
                 self._unfinished.append(f"channel {channel!r}: {error}")
             elif error is not None:
                 self._errors.append(error)
         try:
             async with until(self._deadline + _CLOSED) as timer:
-                await self._run.resources.close()
+                await self._host.resources.close()
         except Exception as error:
             self._errors.append(error)
         else:

@@ -9,14 +9,14 @@ from msgspec import structs
 
 from headrace._app import App
 from headrace._codecs.json import Json
-from headrace._declare.binding import Binding
 from headrace._declare.channel import Channel, HandlerChannel
 from headrace._declare.policies import DeadLetter
+from headrace._declare.spec import ChannelSpec
 from headrace._declare.wiring import Wiring
 from headrace._errors import DecodeError, InvalidMessageError, SendError, SendFailure
-from headrace._hosts.service import Service
-from headrace._sending.messages import encode_item, vet
-from headrace._sending.outlet import Outlet, WriteOptions
+from headrace._hosts.worker import Worker
+from headrace._send.messages import encode_item, vet
+from headrace._send.target import WriteOptions, WriteTarget
 from headrace.ports import Claim, Producer
 from headrace.ports._codec import Codec
 
@@ -33,41 +33,39 @@ class Local:
 
     def sent(self, channel: Channel[T]) -> list[T]:
         """What was written to a channel that has no handler here."""
-        return self._sent.get(self._app._registry.binding(channel).name, [])
+        return self._sent.get(self._app._registry.spec(channel).name, [])
 
     def dead_letters(self, channel: Channel[T]) -> list[DeadLetter[T]]:
         """What a channel's dead-letter transport would have got."""
-        return self._dead.get(self._app._registry.binding(channel).name, [])
+        return self._dead.get(self._app._registry.spec(channel).name, [])
 
-    def _in_process(self, binding: Binding) -> Binding:
-        if binding.in_process and not (
-            binding.idempotency or isinstance(binding.dead_letter, Producer)
-        ):
-            return binding
+    def _in_process(self, spec: ChannelSpec) -> ChannelSpec:
+        if spec.in_process and not (spec.idempotency or isinstance(spec.dead_letter, Producer)):
+            return spec
         changes: dict[str, Any] = {"producer": None, "consumer": None}
-        if not binding.in_process:
-            changes["codec"] = binding.codec or Json()
-            changes["options"] = structs.replace(binding.options, full_mode=None)
-        if binding.handler is None:
-            changes["channel"] = self._recorder(binding)
-        if isinstance(binding.dead_letter, Producer):
-            letters = self._dead.setdefault(binding.name, [])
+        if not spec.in_process:
+            changes["codec"] = spec.codec or Json()
+            changes["options"] = structs.replace(spec.options, full_mode=None)
+        if spec.handler is None:
+            changes["channel"] = self._recorder(spec)
+        if isinstance(spec.dead_letter, Producer):
+            letters = self._dead.setdefault(spec.name, [])
 
             async def keep(batch: Sequence[DeadLetter[Any]]) -> None:
                 letters.extend(batch)
 
             changes["dead_letter"] = keep
-        if binding.idempotency is not None:
-            changes["idempotency"] = structs.replace(binding.idempotency, store=_Claims())
-        return structs.replace(binding, **changes)
+        if spec.idempotency is not None:
+            changes["idempotency"] = structs.replace(spec.idempotency, store=_Claims())
+        return structs.replace(spec, **changes)
 
-    def _recorder(self, binding: Binding) -> Channel[Any]:
-        items = self._sent.setdefault(binding.name, [])
+    def _recorder(self, spec: ChannelSpec) -> Channel[Any]:
+        items = self._sent.setdefault(spec.name, [])
 
         async def record(batch: list[Any]) -> None:
             items.extend(batch)
 
-        return _Recording(record, binding.channel)
+        return _Recording(record, spec.channel)
 
 
 class _Recording(HandlerChannel[Any, ..., Any]):
@@ -94,35 +92,35 @@ async def local(app: App) -> AsyncIterator[Local]:
     """
     registry = app._registry
     outside = Local(app)
-    bindings = [outside._in_process(binding) for binding in registry.bindings.values()]
-    wiring = Wiring(bindings, registry.providers, "worker", ())
-    service = Service(registry, wiring, shortcuts=False)
-    await service.start()
+    specs = [outside._in_process(spec) for spec in registry.specs.values()]
+    wiring = Wiring(specs, registry.providers, "worker", ())
+    worker = Worker(app._runtime, wiring, registry.shutdown_timeout)
+    await worker.start()
     try:
-        for name, binding in registry.bindings.items():
-            if not binding.in_process:
-                inner = service.run.outlet(name)
-                service.run.outlets[name] = _ThroughCodec(binding, wiring.codecs[name], inner)
+        for name, spec in registry.specs.items():
+            if not spec.in_process:
+                app._writer(spec.channel).detach()
+                worker.targets[name] = _ThroughCodec(spec, wiring.codecs[name], worker.target(name))
         yield outside
     finally:
-        await service.stop()
+        await worker.stop()
 
 
 class _ThroughCodec:
-    def __init__(self, binding: Binding, codec: Codec[Any], inner: Outlet) -> None:
-        self._binding = binding
+    def __init__(self, spec: ChannelSpec, codec: Codec[Any], inner: WriteTarget) -> None:
+        self._binding = spec
         self._codec = codec
         self._inner = inner
 
     def _cross(self, item: Any, options: WriteOptions | None) -> list[tuple[Any, WriteOptions]]:
-        binding = self._binding
+        spec = self._binding
         try:
-            message = encode_item(item, options, self._codec, binding.options.key)
-            if isinstance(binding.producer, Producer):
-                vet(binding.name, binding.producer, message)
+            message = encode_item(item, options, self._codec, spec.options.key)
+            if isinstance(spec.producer, Producer):
+                vet(spec.name, spec.producer, message)
             items = self._codec.decode(message.body, message.headers)
         except (InvalidMessageError, DecodeError) as error:
-            raise SendError(binding.name, [SendFailure(0, item, error)]) from error
+            raise SendError(spec.name, [SendFailure(0, item, error)]) from error
         return [(each, WriteOptions(message.id, message.headers)) for each in items]
 
     async def write(self, item: Any, options: WriteOptions | None) -> None:

@@ -1,0 +1,78 @@
+"""One call of a handler, inside its batch scope."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+from headrace._calling.context import CallContext
+from headrace._calling.scope import RunSync, Scope, run_here
+from headrace._calling.threads import Threads
+from headrace._declare.injection import Argument, Recipe, TheContext, WriterFor
+from headrace._engine.batch import Batch
+from headrace._engine.isolation import Call
+
+
+def make_call(
+    recipe: Recipe,
+    lasting: Callable[[Argument], Any],
+    threads: Threads,
+    executor: Executor | None = None,
+) -> Call:
+    """`lasting` gives the writers and the app-scoped values, which must have been made.
+
+    The handler gets a copy of the items, since it may sort or empty the list.
+    """
+    if recipe.is_async and not recipe.positional and all(map(_lasts, recipe.named.values())):
+        named = {name: lasting(argument) for name, argument in recipe.named.items()}
+        direct = partial(recipe.function, **named) if named else recipe.function
+        return lambda batch: direct(batch.items[:])
+
+    async def scoped(batch: Batch, run_sync: RunSync = run_here) -> None:
+        context = CallContext(batch)
+
+        def outside(argument: Argument) -> Any:
+            if isinstance(argument, TheContext):
+                return context
+            if isinstance(argument, WriterFor) and argument.blocking:
+                return lasting(argument).for_this_batch()
+            return lasting(argument)
+
+        scope = Scope(lambda each: not each.app_scoped, outside, run_sync)
+        async with scope.stack:
+            handler = await scope.bind(recipe, batch.items[:])
+            _raise_if_cancelled(batch)
+            result = (
+                handler()
+                if recipe.is_async
+                else await run_sync(partial(_unless_late, handler, batch))
+            )
+            if recipe.is_async or inspect.isawaitable(result):
+                await result
+            # Inside the scope, so that a batch that will come again rolls back.
+            _raise_if_cancelled(batch)
+            await batch.confirm_sends()
+
+    async def on_thread(batch: Batch) -> None:
+        with threads.borrow(batch.slot, executor) as run_sync:
+            await scoped(batch, run_sync)
+
+    return scoped if recipe.is_async else on_thread
+
+
+def _lasts(argument: Argument) -> bool:
+    if isinstance(argument, Recipe):
+        return argument.app_scoped
+    return isinstance(argument, WriterFor) and not argument.blocking
+
+
+def _unless_late(handler: Callable[[], object], batch: Batch) -> object:
+    """A call may have waited for a thread of the user's pool until its time was up."""
+    return None if batch.cancelled() else handler()
+
+
+def _raise_if_cancelled(batch: Batch) -> None:
+    if batch.cancelled():
+        raise asyncio.CancelledError

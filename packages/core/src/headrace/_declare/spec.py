@@ -1,0 +1,47 @@
+"""A channel as `App.add` describes it. Nothing here changes while the app runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import Struct
+
+from headrace._declare.channel import Channel, HandlerChannel
+from headrace._declare.options import Options
+from headrace._declare.policies import Idempotency
+from headrace._errors import ConfigurationError
+from headrace.ports._codec import Codec
+
+
+class ChannelSpec(Struct, frozen=True, eq=False, kw_only=True):
+    channel: Channel[Any]
+    options: Options
+    location: str
+    producer: Any = None
+    consumer: Any = None
+    """Whatever the user gave. The wiring check finds out which ports they have."""
+
+    codec: Codec[Any] | None = None
+    dead_letter: Any = None
+    idempotency: Idempotency | None = None
+
+    @property
+    def name(self) -> str:
+        return self.options.name
+
+    @property
+    def handler(self) -> HandlerChannel[Any, ..., Any] | None:
+        return self.channel if isinstance(self.channel, HandlerChannel) else None
+
+    @property
+    def in_process(self) -> bool:
+        return self.producer is None and self.consumer is None
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Point an adapter's `ConfigurationError` at the line that added this channel."""
+        try:
+            yield
+        except ConfigurationError as error:
+            error.location = error.location or self.location
+            raise

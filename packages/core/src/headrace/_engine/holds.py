@@ -1,0 +1,84 @@
+"""Why a channel may start fewer batches than its concurrency, or none."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from enum import Enum, auto
+
+
+class Hold(Enum):
+    STARTING = auto()
+    """Its turn has not come: the host is still starting, or the channel's event goes first."""
+
+    PAUSED = auto()
+    BREAKER = auto()
+    BACKING_OFF = auto()
+    """Items cannot run just now, and taking more would only pile them up."""
+
+    UNSUBSCRIBED = auto()
+    STOPPED = auto()
+
+
+class Holds:
+    """The dispatcher asks this before it takes a batch, and a broker source before it fetches."""
+
+    __slots__ = (
+        "_on_change",
+        "_timers",
+        "concurrency",
+        "deadline",
+        "limit",
+        "loop",
+        "now",
+        "placed",
+    )
+
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, concurrency: int, on_change: Callable[[], None]
+    ) -> None:
+        self.loop = loop
+        # The stock loop's clock is a wrapper, which costs as much as a plain item does.
+        stock = type(loop).time is asyncio.BaseEventLoop.time
+        self.now: Callable[[], float] = time.monotonic if stock else loop.time
+        self.concurrency = concurrency
+        self.limit = concurrency
+        """How many batches may run now."""
+
+        self.deadline = math.inf
+        """From then on no batch starts, and none counts as a success."""
+
+        self.placed: dict[Hold, int] = {}
+        self._timers: dict[Hold, asyncio.TimerHandle] = {}
+        self._on_change = on_change
+
+    def set_concurrency(self, concurrency: int) -> None:
+        self.concurrency = concurrency
+        self._update()
+
+    def place(self, hold: Hold, *, allowing: int = 0, seconds: float | None = None) -> None:
+        """Allow only so many batches, until the hold is lifted or `seconds` have passed."""
+        self._cancel_timer(hold)
+        if seconds is not None:
+            self._timers[hold] = self.loop.call_later(seconds, self.lift, hold)
+        self.placed[hold] = allowing
+        self._update()
+
+    def lift(self, hold: Hold) -> None:
+        self._cancel_timer(hold)
+        if self.placed.pop(hold, None) is not None:
+            self._update()
+
+    def _cancel_timer(self, hold: Hold) -> None:
+        if self._timers and (timer := self._timers.pop(hold, None)):
+            timer.cancel()
+
+    def _update(self) -> None:
+        self.limit = min([self.concurrency, *self.placed.values()])
+        self._on_change()
+
+    def close(self) -> None:
+        """Allow nothing more, and call nobody."""
+        self.limit = self.concurrency = 0
+        while self._timers:
+            self._timers.popitem()[1].cancel()

@@ -1,1 +1,0 @@
-"""Where items come from, and where their outcomes go."""

@@ -1,1 +1,0 @@
-"""A broker as a feed: fetching, leases and settlement."""

@@ -1,0 +1,225 @@
+"""What every host is: dispatchers and write targets, between a start and a stop."""
+
+import asyncio
+import contextvars
+import sys
+import threading
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from headrace._declare.injection import Argument, WriterFor
+from headrace._declare.spec import ChannelSpec
+from headrace._declare.wiring import Wiring, role_findings
+from headrace._engine.buffer import Buffer
+from headrace._engine.dispatcher import Dispatcher, Source
+from headrace._engine.holds import Hold
+from headrace._engine.isolation import current_call, handler_batch
+from headrace._errors import ChannelClosedError, ConfigurationError, HeadraceError
+from headrace._hosts.channel_runtime import ChannelRuntime
+from headrace._hosts.resources import Resources
+from headrace._send.blocking import BlockingChannelWriter
+from headrace._send.broker_target import BrokerTarget
+from headrace._send.target import WriteTarget
+from headrace._send.writer import ChannelWriter
+from headrace._sources.local import LocalSource
+from headrace._steps.pipeline import Pipeline
+from headrace.ports import Producer
+
+if TYPE_CHECKING:
+    from headrace._hosts.telemetry import Telemetry
+
+
+class State(Enum):
+    """A host moves only forwards through these."""
+
+    STARTING = auto()
+    RUNNING = auto()
+    STOPPING = auto()
+    """Only handlers may still write."""
+
+    STOPPED = auto()
+
+
+class Runtime:
+    """All that changes as an app runs: its channels' runtimes, and the hosts that it is under."""
+
+    def __init__(self) -> None:
+        self.channels: dict[str, ChannelRuntime] = {}
+        self.current: contextvars.ContextVar[Host | None]
+        self.current = contextvars.ContextVar("headrace_host", default=None)
+        self.hosts: list[Host] = []
+        """One worker, or any number of invocations."""
+
+        self.worker: Host | None = None
+        self.warm: dict[asyncio.AbstractEventLoop, Resources] = {}
+        """What invocations keep open between them."""
+
+        self._lock = threading.Lock()
+
+    def add(self, spec: ChannelSpec) -> None:
+        writer = ChannelWriter(spec.name, self.find_host)
+        self.channels[spec.name] = ChannelRuntime(spec.options, writer)
+
+    def writer_for(self, argument: Argument) -> Any:
+        assert isinstance(argument, WriterFor)
+        writer = self.channels[argument.channel].writer
+        return BlockingChannelWriter(writer) if argument.blocking else writer
+
+    def enter(self, host: "Host", *, as_worker: bool = False) -> None:
+        with self._lock:
+            if self.worker is not None or (as_worker and self.hosts):
+                raise HeadraceError("the app is already running; it runs under one host at a time")
+            self.hosts.append(host)
+            self.worker = host if as_worker else None
+
+    def find_host(self, channel: str) -> "Host":
+        """The host that the caller's write belongs to."""
+        host = self.current.get()
+        if host is None or (host.closed and self.worker is not None):
+            hosts = tuple(self.hosts)
+            host = hosts[0] if len(hosts) == 1 else None
+        if host is None or host.closed:
+            raise ChannelClosedError(
+                f"channel {channel!r} is not running; write to it inside `async with app`, "
+                "or from a handler"
+            )
+        return host
+
+    def dispatchers(self, channel: str) -> list[Dispatcher]:
+        """Those that run the channel now. For any thread."""
+        found = [each for host in tuple(self.hosts) for each in tuple(host.dispatchers)]
+        return [each for each in found if each.options.name == channel and not each.closed]
+
+
+class Host:
+    def __init__(
+        self,
+        runtime: Runtime,
+        wiring: Wiring,
+        resources: Resources,
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        self.runtime = runtime
+        self.wiring = wiring
+        self.resources = resources
+        self.loop = loop
+        self.thread = threading.get_ident()
+        self.state = State.STARTING
+        self.telemetry = _find_telemetry()
+        self.dispatchers: dict[Dispatcher, Pipeline] = {}
+        self.targets: dict[str, WriteTarget] = {}
+        self.local_sources: dict[str, LocalSource] = {}
+        self.broker_targets: dict[str, BrokerTarget] = {}
+        self.completed: set[str] = set()
+        self.context = contextvars.copy_context()
+        """The app's own context, which every batch starts from."""
+
+        self.context.run(runtime.current.set, self)
+        if current_call.get() is not None:
+            self.context.run(current_call.set, None)
+
+    @property
+    def closed(self) -> bool:
+        return self.state is State.STOPPED
+
+    async def prepare(self, specs: Iterable[ChannelSpec]) -> None:
+        """Make all that these channels' handlers need."""
+        for spec in specs:
+            await self.resources.prepare(spec, self.wiring, self.runtime.channels[spec.name])
+        if self.state is State.STARTING:
+            self.state = State.RUNNING
+
+    def start_dispatcher(self, spec: ChannelSpec, source: Source, buffer: Buffer) -> Dispatcher:
+        name = spec.options.name
+        pipeline = self.resources.pipelines[self.wiring.recipes[name]]
+        step, counters = pipeline.step, self.runtime.channels[name].counters
+        if self.telemetry is not None:
+            step = self.telemetry.step(spec, step, own_trace=self.wiring.host == "worker")
+        dispatcher = Dispatcher(self, spec.options, counters, step, source, buffer)
+        self.dispatchers[dispatcher] = pipeline
+        if pipeline.breaker is not None:
+            pipeline.breaker.attach(dispatcher.holds)
+        return dispatcher
+
+    def give_up(self, channel: str, cause: BaseException) -> None:
+        for dispatcher in self.dispatchers:
+            if dispatcher.options.name == channel:
+                dispatcher.holds.place(Hold.STOPPED)
+
+    def target(self, channel: str) -> WriteTarget:
+        if channel not in self.targets:
+            spec = self.wiring.specs[channel]
+            made = self._start_local(spec) if spec.in_process else self._make_broker_target(spec)
+            self.targets[channel] = self.telemetry.target(spec, made) if self.telemetry else made
+        return self.targets[channel]
+
+    def _start_local(self, spec: ChannelSpec) -> LocalSource:
+        recipe = self.wiring.recipes[spec.name]
+        if self.state is State.STARTING or recipe not in self.resources.pipelines:
+            raise ChannelClosedError(f"channel {spec.name!r} has not started yet")
+        start = partial(self.start_dispatcher, spec)
+        source = LocalSource(spec.options, start, partial(self.require_open, spec.name))
+        self.local_sources[spec.name] = source
+        return source
+
+    def _make_broker_target(self, spec: ChannelSpec) -> BrokerTarget:
+        if not isinstance(spec.producer, Producer):
+            finding = role_findings(spec.name, spec.producer, "producer")[-1]
+            raise ConfigurationError(finding.code, finding.message, spec.location)
+        queue = partial(self.resources.send_queue, spec, spec.producer)
+        target = self.broker_targets[spec.name] = BrokerTarget(
+            spec.options,
+            self.wiring.codecs[spec.name],
+            self.runtime.channels[spec.name].counters,
+            queue(for_handlers=False),
+            queue(for_handlers=True),
+            partial(self.require_open, spec.name),
+        )
+        return target
+
+    def require_open(self, channel: str) -> None:
+        if channel in self.completed:
+            raise ChannelClosedError(f"channel {channel!r} is complete, and takes no more writes")
+        if self.closed or (self.state is State.STOPPING and handler_batch() is None):
+            message = f"channel {channel!r} is shutting down, and takes no more writes"
+            raise ChannelClosedError(message)
+
+    async def drained(self) -> None:
+        """Wait until every dispatcher is idle at once: each may write to any other."""
+        while busy := next((each for each in self.dispatchers if not each.is_idle()), None):
+            await busy.watch.until(busy.is_idle)
+        await self.sent()
+        for pipeline in tuple(self.dispatchers.values()):
+            if pipeline.breaker is not None and pipeline.breaker.telling:
+                await asyncio.wait(pipeline.breaker.telling)
+
+    async def sent(self) -> None:
+        for target in tuple(self.broker_targets.values()):
+            await target.all_answered()
+
+    def stop_sending(self) -> tuple[list[object], Exception | None]:
+        """Gives the items that no broker confirmed, and any earlier failure that nobody heard."""
+        unheard = [target.take_unheard() for target in self.broker_targets.values()]
+        unsent = [item for target in self.broker_targets.values() for item in target.abandon()]
+        return unsent, next(filter(None, unheard), None)
+
+    def close(self) -> list[asyncio.Task[None]]:
+        """Gives the tasks that were cancelled, for a host that has time to see them end."""
+        self.state = State.STOPPED
+        self.runtime.hosts.remove(self)
+        for dispatcher, pipeline in self.dispatchers.items():
+            dispatcher.close()
+            if pipeline.breaker is not None:
+                pipeline.breaker.detach(dispatcher.holds)
+        queues = self.resources.send_queues.values()
+        return [call for queue in queues for call in queue.cancel_unwanted_calls()]
+
+
+def _find_telemetry() -> "Telemetry | None":
+    if "opentelemetry.trace" not in sys.modules and "opentelemetry.metrics" not in sys.modules:
+        return None
+    from headrace._hosts.telemetry import configured
+
+    return configured()

@@ -1,0 +1,127 @@
+"""What lasts as long as the app, and belongs to one event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from headrace._calling.calls import make_call
+from headrace._calling.scope import Scope
+from headrace._calling.threads import Threads
+from headrace._declare.findings import enforce
+from headrace._declare.injection import Argument, Recipe, Value
+from headrace._declare.spec import ChannelSpec
+from headrace._declare.wiring import Wiring, role_findings, wants_processes
+from headrace._engine.backoff import connect_patiently
+from headrace._engine.isolation import Call
+from headrace._hosts.channel_runtime import ChannelRuntime
+from headrace._send.queue import SendQueue
+from headrace._steps.dead_letter import to_function, to_transport
+from headrace._steps.pipeline import Pipeline, build_pipeline
+from headrace.ports import Producer, Sender
+
+T = TypeVar("T")
+
+
+class Resources:
+    """App-scoped values, pipelines, connections, pools and threads. Each is made once, if needed.
+
+    A worker has its own. The invocations on one loop share theirs, which keeps them warm.
+    """
+
+    def __init__(self, writer_for: Callable[[Argument], Any]) -> None:
+        self.pipelines: dict[Recipe, Pipeline] = {}
+        self.send_queues: dict[tuple[int, bool], SendQueue] = {}
+        self._writer_for = writer_for
+        self._threads = Threads()
+        self._scope = Scope(lambda recipe: True, writer_for)
+        self._scope.stack.callback(self._threads.close)
+        self._preparing = asyncio.Lock()
+        # Keyed by identity, since a transport need not be hashable; holding it keeps its id unique.
+        self._opened: dict[tuple[int, str], tuple[object, Any]] = {}
+        self._opening: dict[tuple[int, str], asyncio.Lock] = {}
+
+    async def prepare(self, spec: ChannelSpec, wiring: Wiring, channel: ChannelRuntime) -> None:
+        """Make the app-scoped values that a channel's handler needs, and then its pipeline."""
+        recipe = wiring.recipes[spec.name]
+        async with self._preparing:
+            if recipe in self.pipelines:
+                return
+            for argument in recipe.arguments():
+                if isinstance(argument, Recipe) and argument.app_scoped:
+                    await self._scope.get(argument)
+            call = await self._make_call(spec, recipe, in_lambda=wiring.host == "lambda")
+            dead_letters = None
+            if callable(spec.dead_letter):
+                dead_letters = to_function(spec.name, spec.dead_letter)
+            elif spec.dead_letter is not None:
+                queue = self.send_queue(spec, spec.dead_letter, for_handlers=True)
+                dead_letters = to_transport(spec.name, queue, wiring.codecs[spec.name])
+            open_store = partial(self.open_store, spec)
+            self.pipelines[recipe] = build_pipeline(
+                spec, call, channel.counters, channel.breaker, dead_letters, open_store
+            )
+
+    async def _make_call(self, spec: ChannelSpec, recipe: Recipe, *, in_lambda: bool) -> Call:
+        parallel = spec.options.parallel
+        given = parallel.executor if parallel and isinstance(parallel.executor, Executor) else None
+        if parallel is None or not wants_processes(spec):
+            return make_call(recipe, self._lasting, self._threads, given)
+        if in_lambda:
+            return make_call(recipe, self._lasting, self._threads)
+        from headrace._calling.processes import ProcessPool
+        from headrace._declare.portable import portable
+
+        with spec.blamed():
+            handler = portable(recipe, self._lasting)
+        pool = await self._open(spec, "pool", lambda: ProcessPool(given, parallel.limit).opened())
+        return pool.caller(handler)
+
+    def _lasting(self, argument: Argument) -> Any:
+        if isinstance(argument, Recipe):
+            return self._scope.values[argument.provider]
+        return argument.value if isinstance(argument, Value) else self._writer_for(argument)
+
+    def send_queue(self, spec: ChannelSpec, producer: Producer, *, for_handlers: bool) -> SendQueue:
+        key = id(producer), for_handlers and producer.features.waits_for_room
+        if key not in self.send_queues:
+            self.send_queues[key] = SendQueue(producer, partial(self.connect, spec, producer))
+        return self.send_queues[key]
+
+    async def connect(self, spec: ChannelSpec, producer: Producer) -> Sender:
+        def open_sender() -> AbstractAsyncContextManager[Sender]:
+            enforce(f for f in role_findings(spec.name, producer, "producer") if f.level == "error")
+            return producer.open_sender()
+
+        with spec.blamed():
+            return await connect_patiently(lambda: self._open(producer, "sender", open_sender))
+
+    async def open_store(self, spec: ChannelSpec) -> None:
+        assert spec.idempotency is not None
+        store = spec.idempotency.store
+
+        # As an async generator, it is closed by an `asyncio.run` that ends an invocation's loop.
+        @asynccontextmanager
+        async def entered() -> AsyncIterator[None]:
+            async with store:
+                yield
+
+        with spec.blamed():
+            await self._open(store, "claims", entered)
+
+    async def _open(
+        self, owner: object, role: str, opener: Callable[[], AbstractAsyncContextManager[T]]
+    ) -> T:
+        key = id(owner), role
+        if key not in self._opened:
+            async with self._opening.setdefault(key, asyncio.Lock()):
+                if key not in self._opened:
+                    opened = await self._scope.stack.enter_async_context(opener())
+                    self._opened[key] = owner, opened
+        value: T = self._opened[key][1]
+        return value
+
+    async def close(self) -> None:
+        await self._scope.stack.aclose()

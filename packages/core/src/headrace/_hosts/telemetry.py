@@ -1,0 +1,185 @@
+"""OpenTelemetry spans and metrics, by the messaging semantic conventions.
+
+Imported only once the program has imported OpenTelemetry itself.
+"""
+
+import functools
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import structs
+from opentelemetry import metrics, propagate, trace
+from opentelemetry.context import Context
+
+from headrace._declare.spec import ChannelSpec
+from headrace._engine.batch import Batch
+from headrace._engine.dispatcher import Step
+from headrace._engine.entry import Entry
+from headrace._errors import SendError
+from headrace._send.target import WriteOptions, WriteTarget
+
+_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10)
+_Attributes = dict[str, str | int]
+
+
+def configured() -> "Telemetry | None":
+    """None unless the program has set a provider: the API alone must cost nothing."""
+    providers = trace.get_tracer_provider(), metrics.get_meter_provider()
+    if all("Proxy" in type(each).__name__ or "NoOp" in type(each).__name__ for each in providers):
+        return None
+    return _telemetry_of(*providers)
+
+
+@functools.lru_cache(maxsize=1)
+def _telemetry_of(tracers: trace.TracerProvider, meters: metrics.MeterProvider) -> "Telemetry":
+    return Telemetry(tracers.get_tracer("headrace"), meters.get_meter("headrace"))
+
+
+class Telemetry:
+    def __init__(self, tracer: trace.Tracer, meter: metrics.Meter) -> None:
+        def histogram(name: str) -> metrics.Histogram:
+            return meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=_BUCKETS)
+
+        self.tracer = tracer
+        self.sent = meter.create_counter("messaging.client.sent.messages", "{message}")
+        self.consumed = meter.create_counter("messaging.client.consumed.messages", "{message}")
+        self.send_duration = histogram("messaging.client.operation.duration")
+        self.process_duration = histogram("messaging.process.duration")
+
+    def target(self, spec: ChannelSpec, inner: WriteTarget) -> WriteTarget:
+        return (_Carrying if spec.in_process else _Sending)(self, spec, inner)
+
+    def step(self, spec: ChannelSpec, inner: Step, *, own_trace: bool) -> Step:
+        """One span for each batch, around all its steps."""
+        name, common = _describe(spec, spec.consumer, "process")
+
+        async def traced(batch: Batch) -> None:
+            entries = batch.entries
+            one = {"messaging.message.id": entries[0].message.id}
+            size = one if len(entries) == 1 else {"messaging.batch.message_count": len(entries)}
+            labels, began = dict(common), time.perf_counter()
+            self.consumed.add(len(entries), common)
+            with self.tracer.start_as_current_span(
+                name,
+                Context() if own_trace else None,
+                trace.SpanKind.CONSUMER,
+                {**common, **size},
+                list(_links(entries)),
+            ) as span:
+                try:
+                    await inner(batch)
+                    errors = (e.verdict.error for e in entries if e.verdict.error is not None)
+                    _note_error(span, labels, next(errors, None))
+                except BaseException as error:
+                    _note_error(span, labels, error)
+                    raise
+                finally:
+                    self.process_duration.record(time.perf_counter() - began, labels)
+
+        return traced
+
+
+def _describe(spec: ChannelSpec, transport: object, operation: str) -> tuple[str, _Attributes]:
+    named = getattr(transport, "name", None) or getattr(transport, "event_name", None)
+    destination = str(named or spec.name)
+    return f"{operation} {destination}", {
+        "messaging.system": getattr(transport, "messaging_system", "headrace"),
+        "messaging.destination.name": destination,
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "headrace.channel": spec.name,
+    }
+
+
+def _note_error(span: trace.Span, labels: _Attributes, error: BaseException | None) -> None:
+    if error is not None:
+        labels["error.type"] = type(error).__qualname__
+        span.set_attribute("error.type", labels["error.type"])
+        span.set_status(trace.StatusCode.ERROR)
+
+
+def _links(entries: list[Entry]) -> Iterator[trace.Link]:
+    for message in {id(entry.message): entry.message for entry in entries}.values():
+        carrier = {
+            name: value if isinstance(value, str) else value.decode(errors="replace")
+            for name, value in message.headers.items()
+        }
+        origin = trace.get_current_span(propagate.extract(carrier, Context())).get_span_context()
+        if origin.is_valid:
+            yield trace.Link(origin, {"messaging.message.id": message.id})
+
+
+def _with_context(options: WriteOptions | None) -> WriteOptions | None:
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier)
+    return structs.replace(options or WriteOptions(), trace=carrier) if carrier else options
+
+
+class _Carrying:
+    """In-process nothing is sent, so the writer's own span is what a batch links to."""
+
+    def __init__(self, telemetry: Telemetry, spec: ChannelSpec, inner: WriteTarget) -> None:
+        self._telemetry = telemetry
+        self._inner = inner
+        self._name, self._attributes = _describe(spec, spec.producer, "send")
+
+    async def write(self, item: Any, options: WriteOptions | None) -> None:
+        if (waiting := self._inner.write(item, _with_context(options))) is not None:
+            await waiting
+
+    async def write_many(self, items: Iterable[Any], options: WriteOptions | None) -> None:
+        if (waiting := self._inner.write_many(items, _with_context(options))) is not None:
+            await waiting
+
+    def try_write(self, item: Any, options: WriteOptions | None) -> bool:
+        return self._inner.try_write(item, _with_context(options))
+
+    async def flush(self) -> None:
+        await self._inner.flush()
+
+
+class _Sending(_Carrying):
+    @contextmanager
+    def _span(self, count: list[int]) -> Iterator[None]:
+        """`count` holds how many messages the block tried to send."""
+        telemetry, labels, began = self._telemetry, dict(self._attributes), time.perf_counter()
+        failed = 0
+        with telemetry.tracer.start_as_current_span(
+            self._name, kind=trace.SpanKind.PRODUCER, attributes=labels
+        ) as span:
+            try:
+                yield
+            except BaseException as error:
+                failed = len(error.failures) if isinstance(error, SendError) else count[0]
+                _note_error(span, labels, error)
+                raise
+            finally:
+                if count[0] > 1:
+                    span.set_attribute("messaging.batch.message_count", count[0])
+                if failed:
+                    telemetry.sent.add(failed, labels)
+                telemetry.sent.add(count[0] - failed, self._attributes)
+                telemetry.send_duration.record(time.perf_counter() - began, labels)
+
+    async def write(self, item: Any, options: WriteOptions | None) -> None:
+        with self._span([1]):
+            await super().write(item, options)
+
+    async def write_many(self, items: Iterable[Any], options: WriteOptions | None) -> None:
+        count = [0]
+
+        def counted() -> Iterator[Any]:
+            for item in items:
+                count[0] += 1
+                yield item
+
+        with self._span(count):
+            await super().write_many(counted(), options)
+
+    def try_write(self, item: Any, options: WriteOptions | None) -> bool:
+        count = [1]
+        with self._span(count):
+            count[0] = queued = super().try_write(item, options)
+        return queued

@@ -1,0 +1,123 @@
+"""The host that runs from a start to a shutdown: in your program, on a thread, or as a process."""
+
+import asyncio
+from functools import partial
+
+from headrace._declare.findings import enforce
+from headrace._declare.wiring import Wiring
+from headrace._engine.tasks import spawn
+from headrace._hosts.host import Host, Runtime, State
+from headrace._hosts.resources import Resources
+from headrace._hosts.shutdown import Shutdown
+from headrace._log import describe, logger
+from headrace._sources.broker.source import BrokerSource
+from headrace.ports import Producer
+
+
+class Worker(Host):
+    """One task opens and closes everything, so that it can stop without its caller."""
+
+    _task: asyncio.Task[None]
+
+    def __init__(self, runtime: Runtime, wiring: Wiring, shutdown_timeout: float) -> None:
+        enforce(wiring.findings)
+        super().__init__(runtime, wiring, Resources(runtime.writer_for), asyncio.get_running_loop())
+        self._consumers: dict[BrokerSource, asyncio.Task[None]] = {}
+        self._shutdown = Shutdown(self, self._consumers, shutdown_timeout)
+        self._started = self.loop.create_future()
+        self.stopping = asyncio.Event()
+
+    @property
+    def serving(self) -> bool:
+        return self._started.done() and self.state is State.RUNNING
+
+    async def start(self) -> None:
+        self.runtime.enter(self, as_worker=True)
+        self._task = spawn(self.loop, self._serve(), "headrace")
+        try:
+            await asyncio.wait([self._started, self._task], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            self._task.cancel()
+            await self.stop()
+            raise
+        if not self._started.done():
+            await self.stop()
+
+    def request_stop(self) -> None:
+        if not self.closed:
+            self.state = State.STOPPING
+        for channel in self.runtime.channels.values():
+            channel.writer.detach()
+        self.stopping.set()
+
+    def hurry(self) -> None:
+        self._shutdown.hurry()
+
+    async def stop(self) -> None:
+        """Shut down in order, and raise what went wrong. Cancelling it ends the drain at once."""
+        self.request_stop()
+        cancellation = None
+        while not self._task.done():
+            try:
+                await asyncio.wait([self._task])
+            except asyncio.CancelledError as error:
+                cancellation = error
+                self.hurry()
+        self.runtime.worker = None
+        if not self.closed:  # the task was cancelled before its first step
+            self.close()
+        failure = None if self._task.cancelled() else self._task.exception()
+        if (outcome := cancellation or failure) is not None:
+            raise outcome
+
+    async def _serve(self) -> None:
+        try:
+            await self._open()
+            self._started.set_result(None)
+            await self.stopping.wait()
+        except (Exception, asyncio.CancelledError) as error:
+            self._shutdown.fault = self._shutdown.fault or error
+        self.request_stop()
+        await self._shutdown.perform()
+
+    async def _open(self) -> None:
+        wiring, resources = self.wiring, self.resources
+        handled = (*wiring.local, *wiring.fed)
+        for spec in wiring.specs.values():
+            self.runtime.channels[spec.name].reset_breaker()
+            if isinstance(spec.producer, Producer):
+                await resources.connect(spec, spec.producer)
+        for spec in handled:
+            if isinstance(spec.dead_letter, Producer):
+                await resources.connect(spec, spec.dead_letter)
+            if spec.idempotency is not None:
+                await resources.open_store(spec)
+        await self.prepare(handled)
+        for spec in wiring.local:
+            self.target(spec.name)
+        await self._subscribe()
+        for source in self._consumers:
+            source.begin()
+        if self.state is State.RUNNING and self.telemetry is None:
+            for name, local in self.local_sources.items():
+                self.runtime.channels[name].writer.attach(local, local.buffer)
+
+    async def _subscribe(self) -> None:
+        for spec in self.wiring.fed:
+            codec, start = self.wiring.codecs[spec.name], partial(self.start_dispatcher, spec)
+            source = BrokerSource(spec.options, spec.consumer, codec, start)
+            self._consumers[source] = spawn(self.loop, source.run(), "headrace:subscription")
+        for spec, source in zip(self.wiring.fed, self._consumers, strict=True):
+            with spec.blamed():
+                await source.wait_until_subscribed()
+
+    def give_up(self, channel: str, cause: BaseException) -> None:
+        if channel not in self._shutdown.gave_up:
+            logger.error("channel %r gives up after %s", channel, describe(cause))
+        self._shutdown.fault = self._shutdown.fault or cause
+        self._shutdown.gave_up.add(channel)
+        self.completed.add(channel)
+        super().give_up(channel, cause)
+        if local := self.local_sources.get(channel):
+            local.refuse_waiters()
+        self.request_stop()

@@ -1,1 +1,0 @@
-"""Injection: making values for a handler, and calling it with them."""

@@ -1,0 +1,217 @@
+"""Sends messages in shared requests, and resends just the entries that failed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from headrace._engine.backoff import jittered
+from headrace._engine.tasks import spawn
+from headrace._engine.watch import Watch
+from headrace._errors import HeadraceError, InvalidMessageError, TransportError
+from headrace._log import logger
+from headrace._send.messages import vet
+from headrace._send.packer import Packer, Parcel
+from headrace.ports import Failure, Outcome, Outgoing, Producer, Sender
+
+# About five seconds in all, which outlasts a throttled shard and most failovers.
+_ATTEMPTS = 8
+_FIRST_BACKOFF = 0.05
+_BEHIND = "an earlier item of its key was not sent"
+
+WITHDRAWN = TransportError("the writer gave up before the item was sent", retryable=False)
+
+
+class SendQueue:
+    """All that one event loop sends through one producer, so that the sender's limits hold.
+
+    Its callers keep it bounded: each either awaits its sends, or counts them.
+    """
+
+    def __init__(self, producer: Producer, connect: Callable[[], Awaitable[Sender]]) -> None:
+        self.producer = producer
+        self.watch = Watch()
+        self.submitted = 0
+        self._connect = connect
+        self._loop = asyncio.get_running_loop()
+        self._link: tuple[Sender, Packer] | None = None
+        self._unsent: dict[Parcel, bool] = {}
+        self._calls: dict[asyncio.Task[None], Sequence[Parcel]] = {}
+        self._pumping = False
+
+    def submit(self, message: Outgoing, **details: Any) -> Parcel:
+        """`details` are further fields of the `Parcel`."""
+        parcel = Parcel(message, self._loop.create_future(), self.submitted, **details)
+        self.submitted += 1
+        self._unsent[parcel] = True
+        if parcel.broken_keys and message.key in parcel.broken_keys:
+            self.finish(parcel, TransportError(_BEHIND))
+        elif self._link is not None:
+            self._enqueue(parcel, *self._link)
+        if not self._pumping:
+            # Not before the next turn of the loop, so that concurrent writes share a request.
+            self._pumping = True
+            self._loop.call_soon(self._pump)
+        return parcel
+
+    def withdraw(self, sends: Iterable[asyncio.Future[Exception | None]]) -> None:
+        """Forget messages whose writer gave up, where that is still possible."""
+        for sent in sends:
+            sent.cancel()
+        for parcel in self._waiting():
+            if parcel.sent.cancelled():
+                self.finish(parcel, WITHDRAWN)
+        if self.producer.features.waits_for_room:
+            self.cancel_unwanted_calls()
+        self.watch.check()
+
+    def cancel_unwanted_calls(self) -> list[asyncio.Task[None]]:
+        """Cancel each request whose answer nobody waits for any more."""
+        unwanted = [
+            call
+            for call, parcels in self._calls.items()
+            if all(parcel.sent.done() for parcel in parcels or self._unsent)
+        ]
+        return [call for call in unwanted if call.cancel()]
+
+    def _waiting(self) -> list[Parcel]:
+        sending = {parcel for parcels in self._calls.values() for parcel in parcels}
+        return [parcel for parcel in self._unsent if parcel not in sending]
+
+    def _enqueue(self, parcel: Parcel, sender: Sender, packer: Packer) -> None:
+        limit = min(sender.limits.max_message_bytes, sender.limits.max_bytes)
+        if parcel.extras:
+            self._add_extras(parcel, sender, limit)
+        parcel.size = sender.size_of(parcel.message)
+        if parcel.size <= limit:
+            packer.add(parcel)
+        else:
+            reason = (
+                f"the message is {parcel.size} bytes, and {type(self.producer).__name__} takes at "
+                f"most {limit}; send less, or a reference to the data"
+            )
+            self.finish(parcel, InvalidMessageError(reason))
+
+    def _add_extras(self, parcel: Parcel, sender: Sender, limit: int) -> None:
+        left_off = []
+        for name, value in parcel.extras.items():
+            headers = {name: value, **parcel.message.headers}
+            fuller = structs.replace(parcel.message, headers=headers)
+            try:
+                vet("", self.producer, fuller)
+            except HeadraceError:
+                fits = False
+            else:
+                fits = sender.size_of(fuller) <= limit
+            if fits:
+                parcel.message = fuller
+            else:
+                left_off.append(name)
+        if left_off and parcel.warn_as:
+            logger.warning("channel %r: a dead letter has no room for %r", parcel.warn_as, left_off)
+
+    def _pump(self) -> None:
+        self._pumping = False
+        if self._link is None:
+            if self._unsent and not self._calls:
+                self._start(self._open_and_enqueue(), ())
+            return
+        sender, packer = self._link
+        while len(self._calls) < sender.limits.max_calls and (parcels := packer.pack()):
+            self._start(self._deliver(parcels, sender, packer), parcels)
+        self.watch.check()
+
+    def _start(self, work: Any, parcels: Sequence[Parcel]) -> None:
+        call = spawn(self._loop, work, "headrace:send")
+        self._calls[call] = parcels
+        call.add_done_callback(self._call_ended)
+
+    def _call_ended(self, call: asyncio.Task[None]) -> None:
+        if parcels := self._calls.pop(call):  # it was cancelled
+            assert self._link is not None
+            for parcel in parcels:
+                self.finish(parcel, TransportError("the request was cancelled", retryable=False))
+            self._link[1].release(map(self._link[1].key_of, parcels))
+        self._pump()
+        self.watch.check()
+
+    async def _open_and_enqueue(self) -> None:
+        try:
+            sender = await self._connect()
+        except Exception as error:
+            for parcel in list(self._unsent):
+                self.finish(parcel, error)
+        else:
+            self._link = sender, Packer(sender.limits)
+            for parcel in list(self._unsent):
+                self._enqueue(parcel, *self._link)
+
+    async def _deliver(self, parcels: list[Parcel], sender: Sender, packer: Packer) -> None:
+        for attempt in range(1, _ATTEMPTS + 1):
+            outcomes, cause = await _send(sender, parcels)
+            again = []
+            broken = set()
+            for parcel, outcome in zip(parcels, outcomes, strict=True):
+                if outcome is None:
+                    self.finish(parcel, None)
+                elif outcome.retryable and attempt < _ATTEMPTS:
+                    again.append(parcel)
+                else:
+                    self.finish(parcel, cause or _as_error(outcome))
+                    if outcome.retryable:
+                        broken.add(packer.key_of(parcel))
+            if broken:
+                self._fail_followers(broken, cause, packer)
+            resending = set(map(packer.key_of, again))
+            packer.release(key for key in map(packer.key_of, parcels) if key not in resending)
+            parcels[:] = again  # `_calls` holds this list, and so knows whose keys are still busy
+            if not parcels:
+                return
+            self._pump()
+            await asyncio.sleep(jittered(attempt, _FIRST_BACKOFF, 5))
+
+    def _fail_followers(
+        self, keys: set[str | None], outage: Exception | None, packer: Packer
+    ) -> None:
+        """Fail what would overtake an item that ran out of attempts, or meet the same outage."""
+        behind = TransportError(_BEHIND)
+        for parcel in self._waiting():
+            key = packer.key_of(parcel)
+            if outage is not None or (key is not None and key in keys):
+                self.finish(parcel, outage or behind)
+
+    def finish(self, parcel: Parcel, error: Exception | None) -> None:
+        if not self._unsent.pop(parcel, False):
+            return
+        transient = isinstance(error, TransportError) and error.retryable
+        if transient and parcel.broken_keys is not None and self._link is not None:
+            key = self._link[1].key_of(parcel)
+            if key is not None:
+                parcel.broken_keys.add(key)
+        if parcel.on_result is not None:
+            parcel.on_result(parcel, error)
+        if not parcel.sent.done():
+            parcel.sent.set_result(error)
+
+
+async def _send(
+    sender: Sender, parcels: list[Parcel]
+) -> tuple[Sequence[Outcome], Exception | None]:
+    """One outcome for each parcel, and the error if the whole call failed."""
+    try:
+        outcomes = await sender.send([parcel.message for parcel in parcels])
+        if len(outcomes) != len(parcels):
+            raise TransportError(
+                f"send gave {len(outcomes)} outcomes for {len(parcels)} messages", retryable=False
+            )
+    except Exception as error:
+        retryable = (
+            error.retryable if isinstance(error, TransportError) else isinstance(error, OSError)
+        )
+        return [Failure(str(error), retryable)] * len(parcels), error
+    return outcomes, None
+
+
+def _as_error(failure: Failure) -> TransportError:
+    return TransportError(failure.reason, retryable=failure.retryable)

@@ -1,0 +1,1 @@
+"""A broker as a source: fetching, leases and settlement."""

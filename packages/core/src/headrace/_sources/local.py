@@ -1,0 +1,264 @@
+"""An in-process channel: writers put items straight into the dispatcher's buffer."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
+
+from headrace._checks import key_of
+from headrace._declare.options import Options
+from headrace._engine.backoff import redelivery_delay
+from headrace._engine.batch import Batch
+from headrace._engine.buffer import Buffer, PlainBuffer
+from headrace._engine.counters import Counters
+from headrace._engine.dispatcher import Dispatcher, StartDispatcher
+from headrace._engine.entry import Entry, in_process_entry, unsettled
+from headrace._engine.holds import Hold
+from headrace._engine.isolation import handler_batch
+from headrace._engine.key_order import Stops
+from headrace._engine.keyed_buffer import KeyedBuffer
+from headrace._engine.verdict import SKIPPED
+from headrace._errors import ChannelClosedError, DeadlockError, UnsupportedError
+from headrace._log import call_back
+from headrace._send.target import WriteOptions, may_have_more
+from headrace.ports import Delivery
+
+_Waiter = tuple[asyncio.Future[None], Any, str | None, WriteOptions | None]
+
+
+def new_buffer(options: Options) -> Buffer:
+    kind = PlainBuffer if options.key is None else KeyedBuffer
+    return kind(options.batch_size, options.flush_interval)
+
+
+def count_drop(options: Options, counters: Counters, item: Any) -> None:
+    counters.dropped += 1
+    if options.on_drop is not None:
+        call_back(options.name, "on_drop", options.on_drop, item)
+
+
+def refuse_scheduling(channel: str, options: WriteOptions) -> None:
+    if options.delay or options.priority:
+        raise UnsupportedError(
+            f"channel {channel!r} is in-process, where there is no "
+            f"{'delay=' if options.delay else 'priority='}; use a job store's queue"
+        )
+
+
+def named_entry(item: Any, number: int, key: Any, options: WriteOptions | None) -> Entry:
+    entry = in_process_entry(item, number, key)
+    if options is not None:
+        headers = {**options.trace, **options.headers}
+        entry.message = Delivery(None, options.id or entry.message.id, headers)
+        entry.position = None if options.id is None else 0
+    return entry
+
+
+class LocalSource:
+    """Also the channel's `WriteTarget`."""
+
+    after_failure = "they are in-process, so they will not come again unless you set dead_letter="
+
+    def __init__(
+        self, options: Options, start: StartDispatcher, require_open: Callable[[], None]
+    ) -> None:
+        self._require_open = require_open
+        self._options = options
+        self._capacity = options.capacity
+        self._key = options.key
+        self._mode = options.full_mode or "wait"
+        self.buffer = new_buffer(options)
+        self._plain = self.buffer if isinstance(self.buffer, PlainBuffer) else None
+        self._waiters: deque[_Waiter] = deque()
+        self._left: list[Entry] = []
+        self._closed = self.attentive = False
+        self.last_failure: BaseException | None = None
+        """The latest that no dead-letter target took."""
+
+        self.dispatcher = start(self, self.buffer)
+        self._now = self.dispatcher.now
+        self._counters = self.dispatcher.counters
+
+    def uncounted_writes(self) -> int:
+        """The buffer numbers its items anyway, so they join the counters only at the close."""
+        return 0 if self._closed else self.buffer.next_number
+
+    def write(self, item: Any, options: WriteOptions | None) -> Awaitable[None] | None:
+        if options is not None:
+            refuse_scheduling(self._options.name, options)
+        key = None if self._key is None else key_of(self._key, item)
+        if self.buffer.quiet and options is None:
+            self.buffer.put_quietly(item, key, self._now)
+        elif len(self.buffer) < self._capacity:
+            self._put(item, key, options)
+        elif self._mode == "wait":
+            return self._wait_for_room(item, key, options)
+        else:
+            self._drop_for(item, key, options)
+        return None
+
+    def try_write(self, item: Any, options: WriteOptions | None) -> bool:
+        full = len(self.buffer) >= self._capacity
+        if full and self._mode == "wait":
+            return False
+        self.write(item, options)
+        return not (full and self._mode == "drop_write")
+
+    def write_many(
+        self, items: Iterable[Any], options: WriteOptions | None
+    ) -> Awaitable[None] | None:
+        if options is not None and options.trace:
+            return self._write_each(items, options)
+        if self._plain is None or not isinstance(items, (list, tuple, range)):
+            return self._write_each(items, None)
+        done = self._plain.fill(items, 0, self._capacity, self._now())
+        self.dispatcher.wake()
+        return None if done == len(items) else self._write_rest(self._plain, items, done)
+
+    async def _write_each(self, items: Iterable[Any], options: WriteOptions | None) -> None:
+        for done, item in enumerate(items):
+            if (waiting := self.write(item, options)) is not None:
+                await self._wait_to_go_on(waiting, items, done)
+
+    async def _write_rest(self, buffer: PlainBuffer, items: Sequence[Any], done: int) -> None:
+        """The buffer is full, so one item waits for room, and then as many as fit follow it."""
+        while done < len(items):
+            if (waiting := self.write(items[done], None)) is not None:
+                await self._wait_to_go_on(waiting, items, done)
+            done += 1 + buffer.fill(items, done + 1, self._capacity, self._now())
+            self.dispatcher.wake()
+
+    async def _wait_to_go_on(self, room: Awaitable[None], items: Iterable[Any], done: int) -> None:
+        """The channel may close while one of many items waits, and then no more may follow it."""
+        try:
+            await room
+            done += 1
+            if may_have_more(items, done):
+                if self._closed or Hold.STOPPED in self.dispatcher.holds.placed:
+                    raise self._closed_error()
+                self._require_open()
+        except ChannelClosedError as error:
+            error.written = done
+            raise
+
+    async def flush(self) -> None:
+        batch = handler_batch()
+        if batch is not None and batch.slot.counters is self._counters:
+            raise DeadlockError(
+                f"the handler of channel {self._options.name!r} cannot flush its own channel, "
+                "which would wait for that very handler"
+            )
+        dispatcher, written = self.dispatcher, self.buffer.next_number
+        dispatcher.flush(written)
+        await dispatcher.watch.until(lambda: self._closed or dispatcher.oldest_number() >= written)
+        if self._left:
+            raise self._closed_error()
+
+    def _put(self, item: Any, key: str | None, options: WriteOptions | None) -> None:
+        buffer = self.buffer
+        if options is None:
+            buffer.put(item, key, self._now())
+        else:
+            buffer.add(named_entry(item, buffer.next_number, key, options), self._now())
+        self.dispatcher.wake()
+        buffer.allow_quiet_writes(self._capacity)
+
+    def _drop_for(self, item: Any, key: str | None, options: WriteOptions | None) -> None:
+        buffer, dropped = self.buffer, item
+        before = buffer.next_number
+        if self._mode != "drop_write":
+            pop = buffer.pop_oldest if self._mode == "drop_oldest" else buffer.pop_newest
+            dropped = pop().item
+            self._put(item, key, options)
+        self._counters.written += 1 - (buffer.next_number - before)
+        count_drop(self._options, self._counters, dropped)
+
+    async def _wait_for_room(
+        self, item: Any, key: str | None, options: WriteOptions | None
+    ) -> None:
+        batch = handler_batch()
+        slot = None if batch is None else batch.slot
+        waiter: _Waiter = self.dispatcher.host.loop.create_future(), item, key, options
+        try:
+            if slot is not None:
+                slot.blocked_on = self.dispatcher
+                if slot.counters is self._counters or _is_stuck(self.dispatcher, set()):
+                    raise DeadlockError(
+                        f"channel {self._options.name!r} is full ({self._capacity} items), and "
+                        "only the handler that writes to it could make room; raise its capacity, "
+                        "or use try_write"
+                    )
+            self._waiters.append(waiter)
+            self.attentive = True
+            await waiter[0]
+        except asyncio.CancelledError:
+            while self._waiters and self._waiters[-1][0].cancelled():
+                self._waiters.pop()
+            while self._waiters and self._waiters[0][0].cancelled():
+                self._waiters.popleft()
+            raise
+        finally:
+            if slot is not None:
+                slot.blocked_on = None
+
+    def admit(self, batch: Batch) -> None:
+        # Room goes straight to those who wait, so that a newcomer cannot get in ahead of them.
+        while self._waiters and len(self.buffer) < self._capacity:
+            admitted, item, key, options = self._waiters.popleft()
+            if not admitted.done():
+                admitted.set_result(None)
+                self._put(item, key, options)
+        self.attentive = bool(self._waiters)
+
+    def settle(self, batch: Batch, stops: Stops, seconds: float) -> None:
+        if batch.passed:
+            return
+        left = []
+        for entry in unsettled(batch.entries):
+            if entry.verdict.error is None:
+                left.append(entry)
+            else:
+                self.last_failure = entry.verdict.error
+        if not left:
+            return
+        # What time cut short keeps its key busy until the host collects it.
+        cut_short = any(entry.verdict is SKIPPED for entry in left)
+        delay, dispatcher = redelivery_delay(left), self.dispatcher
+        dispatcher.defer(batch, left, math.inf if cut_short else delay)
+        put_off = sum(len(each.items) for each in dispatcher.deferred())
+        if put_off >= self._capacity and Hold.BACKING_OFF not in dispatcher.holds.placed:
+            dispatcher.holds.place(Hold.BACKING_OFF, seconds=2 * delay)
+
+    def poke(self) -> None:
+        pass
+
+    def refuse_waiters(self) -> None:
+        while self._waiters:
+            if not (admitted := self._waiters.popleft()[0]).done():
+                admitted.set_exception(self._closed_error())
+
+    def close(self) -> list[Entry]:
+        """Stop for good. Gives the items that were not handled, for the host to account for."""
+        if self._closed:
+            return []
+        self._closed = True
+        self.dispatcher.close()
+        self.refuse_waiters()
+        self._left = self.dispatcher.remove_deferred(lambda entry: True) + self.buffer.clear()
+        self._counters.written += self.buffer.next_number
+        return self._left
+
+    def _closed_error(self) -> ChannelClosedError:
+        return ChannelClosedError(f"channel {self._options.name!r} stopped during the call")
+
+
+def _is_stuck(dispatcher: Dispatcher, seen: set[Dispatcher]) -> bool:
+    """Whether every slot waits to write to a channel of which the same is true."""
+    if dispatcher in seen:
+        return True
+    seen.add(dispatcher)
+    slots = dispatcher.slots
+    return len(slots) >= dispatcher.holds.concurrency and all(
+        slot.blocked_on is not None and _is_stuck(slot.blocked_on, seen) for slot in slots
+    )

@@ -1,0 +1,45 @@
+"""The innermost step: one call, and the verdict that it gives each entry."""
+
+import asyncio
+
+from headrace._engine.batch import Batch
+from headrace._engine.dispatcher import Step
+from headrace._engine.entry import judge
+from headrace._engine.isolation import Call
+from headrace._engine.key_order import Stops, hold_back
+from headrace._engine.verdict import AGAIN, HANDLED, POSTPONED, Verdict
+
+EXITS = (KeyboardInterrupt, SystemExit, GeneratorExit)
+"""All else that a handler can raise is a failure of its batch."""
+
+
+class Halted(Exception):
+    """The call was left unfinished, through no fault of its items."""
+
+
+def attempt(call: Call) -> Step:
+    async def step(batch: Batch) -> None:
+        try:
+            await call(batch)
+        except EXITS:
+            raise
+        except Halted:
+            judge(batch.entries, POSTPONED)
+            return
+        except BaseException as error:
+            if batch.slot.out_of_time():
+                raise asyncio.CancelledError from None
+            judge(batch.entries, Verdict(AGAIN, error, shared=len(batch.items) > 1))
+            return
+        if batch.slot.out_of_time():
+            raise asyncio.CancelledError
+        if rejected := batch.rejected:
+            for entry in batch.entries:
+                entry.verdict = Verdict(AGAIN, rejected[entry]) if entry in rejected else HANDLED
+            hold_back(batch.entries, Stops())
+        else:
+            batch.passed = True
+            if batch.known_entries:
+                judge(batch.known_entries, HANDLED)
+
+    return step

@@ -1,0 +1,64 @@
+"""The order of the steps around a handler. One that is off is simply not there, nor imported."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from headrace._declare.spec import ChannelSpec
+from headrace._engine.counters import Counters
+from headrace._engine.dispatcher import Step
+from headrace._engine.isolation import Call, isolated
+from headrace._steps.attempt import attempt
+from headrace._steps.dead_letter import DeadLetters
+from headrace._steps.rounds import in_rounds
+
+if TYPE_CHECKING:
+    from headrace._steps.breaker import Breaker
+
+
+class Pipeline(Struct, frozen=True):
+    """All the steps of a channel as one, and the two that a host also deals with directly."""
+
+    step: Step
+    breaker: "Breaker | None"
+    dead_letters: DeadLetters | None
+
+
+def build_pipeline(
+    spec: ChannelSpec,
+    call: Call,
+    counters: Counters,
+    breaker: "Breaker | None",
+    dead_letters: DeadLetters | None,
+    open_store: Callable[[], Awaitable[object]],
+) -> Pipeline:
+    """From the inside out."""
+    options = spec.options
+    call = isolated(call)
+    if options.timeout is not None:
+        from headrace._steps.timeout import with_timeout
+
+        call = with_timeout(call, options.timeout)
+    if options.parallel is not None:
+        from headrace._steps.parallel import in_parallel
+
+        call = in_parallel(call, options.parallel)
+    step = once = attempt(call)
+    if options.retry is not None:
+        from headrace._steps.retry import with_retry
+
+        step = with_retry(step, options.retry)
+    if options.bisect:
+        from headrace._steps.bisect import with_bisection
+
+        step = with_bisection(step, once)
+    if breaker is not None:
+        step = breaker.guard(step)
+    if spec.idempotency is not None:
+        from headrace._steps.idempotency import Claims
+
+        step = Claims(step, spec.idempotency, counters, open_store)
+    if dead_letters is not None or not spec.in_process:
+        step = in_rounds(step, dead_letters)
+    return Pipeline(step, breaker, dead_letters)

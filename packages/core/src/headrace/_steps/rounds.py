@@ -1,0 +1,51 @@
+"""The outermost step: decides which entries run together, and dead-letters what fails."""
+
+from collections import deque
+
+from headrace._engine.batch import Batch
+from headrace._engine.dispatcher import Step
+from headrace._engine.entry import Entry, failed
+from headrace._engine.isolation import isolated
+from headrace._engine.key_order import Stops, hold_back
+from headrace._engine.verdict import AGAIN, Verdict
+from headrace._steps.dead_letter import DeadLetters
+
+
+def in_rounds(run: Step, dead_letters: DeadLetters | None) -> Step:
+    """Usually the whole batch is one round.
+
+    An entry that must run alone gets a round of its own. So does what waited behind a failure,
+    once the dead-letter target has taken that.
+    """
+    hand_over = dead_letters and isolated(lambda part: dead_letters(part.entries))
+
+    async def bury(batch: Batch, entries: list[Entry]) -> None:
+        if hand_over and not batch.slot.halted and (lost := failed(entries)):
+            await hand_over(batch.part(lost))
+
+    async def step(batch: Batch) -> None:
+        if not any([entry.alone for entry in batch.known_entries or ()]):  # noqa: C419 (faster)
+            await run(batch)
+            if batch.passed:
+                return
+            await bury(batch, batch.entries)
+        elif bad := [entry for entry in batch.entries if entry.undecodable is not None]:
+            for entry in bad:
+                entry.verdict = Verdict(AGAIN, entry.undecodable)
+            await bury(batch, bad)  # first, so that they hold back nothing and split no round
+        stops = Stops()
+        waiting = deque(hold_back(batch.entries, stops))
+        while waiting and not batch.slot.halted:
+            if entries := hold_back(_next_round(waiting), stops):
+                await run(batch.part(entries))
+                await bury(batch, entries)
+                waiting.extendleft(reversed(hold_back(entries, stops)))
+
+    return step
+
+
+def _next_round(waiting: deque[Entry]) -> list[Entry]:
+    entries = [waiting.popleft()]
+    while waiting and not (entries[0].alone or waiting[0].alone):
+        entries.append(waiting.popleft())
+    return entries
