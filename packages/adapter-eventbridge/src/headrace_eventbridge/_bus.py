@@ -56,6 +56,9 @@ class EventBridgeBus:
     def __repr__(self) -> str:
         return f"EventBridgeBus({self.name!r}, source={self._source!r})"
 
+    def identify(self, role: Role) -> object:
+        return self.name, self._source, self._aws
+
     def diagnose(self, role: Role) -> Iterator[Diagnostic]:
         if role == "consumer":
             yield Diagnostic(

@@ -63,6 +63,11 @@ class KafkaTopic:
         group = self._settings.group
         return f"KafkaTopic({self._settings.topic!r}" + (f", group={group!r})" if group else ")")
 
+    def identify(self, role: Role) -> object:
+        settings = self._settings
+        group = settings.group if role == "consumer" else None
+        return settings.topic, settings.bootstrap_servers, group
+
     def diagnose(self, role: Role) -> Iterable[Diagnostic]:
         return list(self._settings.missing(role))
 

@@ -82,6 +82,9 @@ class KinesisStream:
     def __repr__(self) -> str:
         return f"KinesisStream({self._name_or_arn!r})"
 
+    def identify(self, role: Role) -> object:
+        return self._name_or_arn, self._aws, self._group if role == "consumer" else None
+
     def diagnose(self, role: Role) -> Iterator[Diagnostic]:
         if role != "consumer":
             return

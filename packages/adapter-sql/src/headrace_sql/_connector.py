@@ -30,8 +30,8 @@ class Connector:
     """Opens the database for a loop's first user, and closes it after its last."""
 
     def __init__(self, url: str) -> None:
-        self._url = _checked(url)
-        self.label = self._url if url.startswith(_SQLITE) else _without_secrets(url)
+        self.url = _checked(url)
+        self.label = self.url if url.startswith(_SQLITE) else _without_secrets(url)
         self._watchers = JobWatchers()
         self._sessions: dict[asyncio.AbstractEventLoop, _Session] = {}  # each by its own thread
 
@@ -93,10 +93,10 @@ class Connector:
 
     def _new_database(self) -> Database:
         # Imported here, so that making a store loads no driver.
-        if self._url.startswith(_SQLITE):
+        if self.url.startswith(_SQLITE):
             from headrace_sql._sqlite import Sqlite
 
-            return Sqlite(self._url.removeprefix(_SQLITE), self.label, self._watchers)
+            return Sqlite(self.url.removeprefix(_SQLITE), self.label, self._watchers)
         try:
             from headrace_sql._postgres import Postgres
         except ModuleNotFoundError as error:
@@ -104,7 +104,7 @@ class Connector:
                 "HR014",
                 f"{self.label} needs asyncpg; install headrace-sql with its extra [postgres]",
             ) from error
-        return Postgres(self._url, self.label, self._watchers)
+        return Postgres(self.url, self.label, self._watchers)
 
 
 def _checked(url: str) -> str:

@@ -19,6 +19,7 @@ from headrace.ports import (
     JobStore,
     Outgoing,
     Release,
+    Role,
     TakenJobs,
 )
 from headrace_sql import _statements as sql
@@ -56,6 +57,9 @@ class SqlStore(SqlClaims, SqlLeases, JobStore):
 
     def __repr__(self) -> str:
         return f"SqlStore({self._connector.label!r})"
+
+    def identify(self, role: Role) -> object:
+        return self._connector.url
 
     async def __aenter__(self) -> Self:
         await self._connector.__aenter__()

@@ -49,4 +49,5 @@ def _parse_url(url: str) -> QueueAddress:
     except ValueError:
         return QueueAddress(url)
     region = _REGION_IN_HOST.search(parts.hostname or "")
-    return QueueAddress(parts.path.rpartition("/")[2], region and region[1], url=url)
+    before, _, name = parts.path.rpartition("/")
+    return QueueAddress(name, region and region[1], before.rpartition("/")[2] or None, url)

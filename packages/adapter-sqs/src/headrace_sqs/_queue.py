@@ -9,6 +9,7 @@ from headrace.ports import (
     Delivery,
     EventRecords,
     Outgoing,
+    Role,
     Sender,
     SendFeatures,
     Subscription,
@@ -64,6 +65,11 @@ class SqsQueue:
 
     def __repr__(self) -> str:
         return f"SqsQueue({self._address.name!r})"
+
+    def identify(self, role: Role) -> object:
+        address, aws = self._address, self._aws
+        # A bare name means the queue of whichever account the settings lead to.
+        return address.name, address.region or aws.region, address.account or aws, aws.endpoint_url
 
     @property
     def features(self) -> SendFeatures:

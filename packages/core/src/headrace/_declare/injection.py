@@ -174,9 +174,7 @@ class Planner:
 
 
 def _per_batch(argument: "Argument | None") -> bool:
-    return isinstance(argument, TheContext) or (
-        isinstance(argument, Recipe) and not argument.app_scoped
-    )
+    return not argument.app_scoped if isinstance(argument, Recipe) else argument == TheContext()
 
 
 def _unfilled(message: str, path: tuple[Provider, ...]) -> ConfigurationError:

@@ -15,6 +15,7 @@ from headrace._declare.writers import BlockingWriter, Writer
 from headrace._errors import ConfigurationError
 from headrace.ports import Consumer, Diagnosable, Diagnostic, EventSource, Producer, Role
 from headrace.ports._codec import Codec
+from headrace.ports._rules import identity_of
 
 HostKind: TypeAlias = Literal["worker", "lambda", "invocation"]
 """`worker` stands for every host that runs from a start to a shutdown."""
@@ -128,7 +129,7 @@ class Wiring:
             )
         if spec.dead_letter is not None and not callable(spec.dead_letter):
             yield from role_findings(name, spec.dead_letter, "producer")
-            if repr(spec.dead_letter) == repr(spec.consumer):
+            if identity_of(spec.dead_letter, "producer") == identity_of(spec.consumer, "producer"):
                 message = f"channel {name!r} sends its dead letters to its own source"
                 yield Diagnostic("HR014", f"{message}; give them a place of their own", "warning")
 

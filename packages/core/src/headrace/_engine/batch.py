@@ -19,18 +19,6 @@ MakeEntry: TypeAlias = Callable[[Any, int, Hashable], Entry]
 class Slot:
     """One unit of a channel's concurrency: a task that runs batches one after another."""
 
-    # Not a Struct, whose attributes are slow to set.
-    __slots__ = (
-        "batch",
-        "blocked_on",
-        "cancelled",
-        "counters",
-        "halted",
-        "holds",
-        "overdue",
-        "task",
-    )
-
     task: asyncio.Task[None]
 
     def __init__(self, holds: Holds, counters: Counters) -> None:

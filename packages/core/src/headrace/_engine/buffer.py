@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from headrace._engine.batch import Batch, MakeEntry, Slot
@@ -46,9 +46,6 @@ class Buffer(ABC):
 
     @abstractmethod
     def put(self, item: Any, key: Hashable, now: float) -> None: ...
-
-    @abstractmethod
-    def put_quietly(self, item: Any, key: Hashable, clock: Callable[[], float]) -> None: ...
 
     @abstractmethod
     def allow_quiet_writes(self, capacity: int) -> None:
@@ -104,10 +101,6 @@ class PlainBuffer(Buffer):
         self.quiet = 0
         if not (len(self.items) - self._head) % self._batch_size:
             self._short_since = now
-        self.items.append(item)
-
-    def put_quietly(self, item: Any, key: Hashable, clock: Callable[[], float]) -> None:
-        self.quiet -= 1
         self.items.append(item)
 
     def fill(self, items: Sequence[Any], start: int, capacity: int, now: float) -> int:

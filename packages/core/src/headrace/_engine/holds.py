@@ -23,17 +23,6 @@ class Hold(Enum):
 class Holds:
     """The dispatcher asks this before it takes a batch, and a broker source before it fetches."""
 
-    __slots__ = (
-        "_on_change",
-        "_timers",
-        "concurrency",
-        "deadline",
-        "limit",
-        "loop",
-        "now",
-        "placed",
-    )
-
     def __init__(
         self, loop: asyncio.AbstractEventLoop, concurrency: int, on_change: Callable[[], None]
     ) -> None:

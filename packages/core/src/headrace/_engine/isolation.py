@@ -4,7 +4,7 @@ So a `ContextVar` that it sets never reaches another batch, and a task that it l
 writes as an outsider. A task for each call would do the same, at many times the cost.
 """
 
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import Context, ContextVar, copy_context
 from types import coroutine
 from typing import Any, TypeAlias
@@ -16,6 +16,7 @@ Call: TypeAlias = Callable[[Batch], Awaitable[object]]
 
 current_call: ContextVar[Batch | None] = ContextVar("headrace_call", default=None)
 
+_set_call = current_call.set
 _ENDED = object()
 
 
@@ -27,22 +28,38 @@ def handler_batch() -> Batch | None:
 
 def isolated(call: Call) -> Call:
     async def run(batch: Batch) -> None:
-        context = copy_context()
-        context.run(current_call.set, batch)
-        try:
-            steps = _awaited(call, batch).__await__()
-            if (waiting := context.run(next, steps, _ENDED)) is not _ENDED:
-                await _resume_in(context, steps, waiting)
-            if batch.sends:
-                await batch.confirm_sends()
-        finally:
-            batch.ended = True
+        if (rest := begin(_awaited(call, batch), batch)) is not None:
+            await rest
 
     return run
 
 
 async def _awaited(call: Call, batch: Batch) -> None:
     await call(batch)
+
+
+def begin(call: Coroutine[Any, Any, object], batch: Batch) -> Awaitable[None] | None:
+    """Run a call until it first waits. Gives the rest of it to await, unless it has succeeded."""
+    context, steps = copy_context(), call.__await__()
+    context.run(_set_call, batch)
+    try:
+        waiting = context.run(next, steps, _ENDED)
+    except BaseException:
+        batch.ended = True
+        raise
+    if waiting is not _ENDED or batch.sends:
+        return _rest(context, steps, waiting, batch)
+    batch.ended = True
+    return None
+
+
+async def _rest(context: Context, steps: Any, waiting: object, batch: Batch) -> None:
+    try:
+        await _resume_in(context, steps, waiting)
+        if batch.sends:
+            await batch.confirm_sends()
+    finally:
+        batch.ended = True
 
 
 @coroutine

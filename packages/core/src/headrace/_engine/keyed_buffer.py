@@ -48,11 +48,6 @@ class KeyedBuffer(Buffer):
         self._arrived += 1
         self.quiet = 0
 
-    def put_quietly(self, item: Any, key: Hashable, clock: Callable[[], float]) -> None:
-        self._unseen.append((self._arrived, key, item, clock()))
-        self._arrived += 1
-        self.quiet -= 1
-
     def extend(self, items: Sequence[Any], keys: Sequence[Hashable], now: float) -> None:
         self._unseen += zip(count(self._arrived), keys, items, repeat(now))
         self._arrived += len(items)

@@ -88,8 +88,9 @@ class LocalSource:
         if options is not None:
             refuse_scheduling(self._options.name, options)
         key = None if self._key is None else key_of(self._key, item)
-        if self.buffer.quiet and options is None:
-            self.buffer.put_quietly(item, key, self._now)
+        if (quiet := self.buffer.quiet) and options is None:
+            self.buffer.put(item, key, self._now())
+            self.buffer.quiet = quiet - 1
         elif len(self.buffer) < self._capacity:
             self._put(item, key, options)
         elif self._mode == "wait":

@@ -13,8 +13,8 @@ from headrace.ports._consumer import (
     SubscriptionContext,
 )
 from headrace.ports._events import EventRecords, EventSource
-from headrace.ports._job_queue import JobQueue
-from headrace.ports._jobs import Job, JobCounts, JobState, JobStore, JobWatchers, TakenJobs
+from headrace.ports._job_store import JobQueue, JobStore
+from headrace.ports._jobs import Job, JobCounts, JobState, JobWatchers, TakenJobs
 from headrace.ports._leases import Lease, LeaseStore
 from headrace.ports._messages import (
     ID_HEADER,
@@ -27,7 +27,7 @@ from headrace.ports._messages import (
     Outgoing,
 )
 from headrace.ports._producer import Producer, Sender, SendFeatures, SendLimits
-from headrace.ports._rules import Diagnosable, Diagnostic, Role
+from headrace.ports._rules import Diagnosable, Diagnostic, Identifiable, Role
 
 __all__ = [
     "ID_HEADER",
@@ -43,6 +43,7 @@ __all__ = [
     "EventSource",
     "Failure",
     "Headers",
+    "Identifiable",
     "Job",
     "JobCounts",
     "JobQueue",

@@ -1,16 +1,15 @@
-"""The port for job stores."""
+"""Jobs, and the calls that move them from one state to the next."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from enum import StrEnum
-from typing import Any, NoReturn, Protocol, runtime_checkable
+from typing import Any, NoReturn, Protocol
 
 from msgspec import Struct
 
 from headrace._errors import ConfigurationError
 from headrace.ports._consumer import Release
-from headrace.ports._job_queue import JobQueue
 from headrace.ports._messages import Delivery, Headers, Outgoing
 
 
@@ -104,37 +103,13 @@ class TakenJobs(Struct, frozen=True):
     """How many jobs this call marked as dead, because the lease of their last delivery ran out."""
 
 
-@runtime_checkable
-class JobStore(Protocol):
-    """Stores the jobs of any number of queues. Subclass it to inherit the `queue` method.
-
-    Callers make their calls inside `async with store`. They may enter the store again while it is
-    open, and from any event loop or thread. If the store cannot connect, entering it raises the
-    same errors as `Producer.open_sender`.
-
-    A call that fails raises `TransportError`, and may or may not have taken effect. Each change of
-    a job's state must be atomic.
-    """
-
-    def queue(self, name: str, lease: float = 30, max_deliveries: int = 5) -> JobQueue:
-        """Return one queue of this store, to use as a channel's transport.
-
-        When a worker takes a job, the job is hidden from other workers for `lease` seconds, and the
-        worker keeps extending that time. A job that has not succeeded after `max_deliveries`
-        deliveries becomes dead.
-        """
-        return JobQueue(self, name, lease, max_deliveries)
+class JobMoves(Protocol):
+    """The part of a `JobStore` that writers and workers use."""
 
     @property
     def max_hot_jobs(self) -> int | None:
         """How many hot jobs the store holds before `put_jobs` waits for room. None if no limit."""
         return None
-
-    @abstractmethod
-    async def __aenter__(self) -> object: ...
-
-    @abstractmethod
-    async def __aexit__(self, *exc_info: object) -> None: ...
 
     @abstractmethod
     async def put_jobs(self, queue: str, messages: Sequence[Outgoing]) -> None:
@@ -191,33 +166,6 @@ class JobStore(Protocol):
         While it is open, call `wake` after anyone puts, releases or requeues jobs in this queue.
         You may call it from any thread. An extra call is harmless, and a store that may have missed
         a change must make one.
-        """
-
-    @abstractmethod
-    async def counts(self) -> Mapping[str, JobCounts]:
-        """Return how many jobs are in each state, for every queue that has any jobs."""
-
-    @abstractmethod
-    async def jobs(
-        self, queue: str, state: str, *, after: int = 0, limit: int = 100
-    ) -> Sequence[Job]:
-        """Return up to `limit` of the queue's jobs in one state, in the order they were written.
-
-        To get the next page, pass the last job's `number` as `after`.
-        """
-
-    @abstractmethod
-    async def requeue(self, queue: str, ids: str | Collection[str] | None = None) -> int:
-        """Move dead jobs back to waiting, reset their delivery counts, and return how many moved.
-
-        `ids` chooses the jobs. None means all the dead jobs of the queue.
-        """
-
-    @abstractmethod
-    async def purge(self, queue: str, state: str, ids: str | Collection[str] | None = None) -> int:
-        """Delete the queue's jobs that are in one state, and return how many were deleted.
-
-        `ids` chooses the jobs. None means all the jobs in that state.
         """
 
 

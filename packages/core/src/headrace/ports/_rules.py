@@ -34,3 +34,19 @@ class Diagnosable(Protocol):
 
         Core may ask about a role that the transport does not implement.
         """
+
+
+@runtime_checkable
+class Identifiable(Protocol):
+    """A transport or store that can tell whether another object stands for the same thing."""
+
+    def identify(self, role: Role) -> object:
+        """Return a value that is equal for two objects that are the same in this role. No I/O.
+
+        As producers, two transports are the same if they write to one queue, topic or stream. As
+        consumers they are the same if they would share its messages, as one Kafka group does.
+        """
+
+
+def identity_of(part: object, role: Role) -> object:
+    return (type(part), part.identify(role)) if isinstance(part, Identifiable) else id(part)

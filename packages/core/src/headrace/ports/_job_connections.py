@@ -1,0 +1,117 @@
+"""How a `JobQueue` sends and receives, through any store."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from headrace.ports._consumer import ReceiveLimits, Release
+from headrace.ports._jobs import JobMoves
+from headrace.ports._messages import Delivery, Failure, Outcome, Outgoing
+from headrace.ports._producer import SendLimits
+
+logger = logging.getLogger("headrace.jobs")
+
+MAX_CALL = 1000
+MAX_MESSAGE_BYTES = 8 * 2**20
+MAX_ERROR_LENGTH = 2000
+# A shorter timer could fire before the clock has moved, and so spin.
+SHORTEST_WAIT = 0.001
+
+_STALE = Failure("the job's lease ran out, or the job was already settled or purged")
+
+
+class JobSender:
+    def __init__(self, store: JobMoves, queue: str) -> None:
+        self._store, self._queue = store, queue
+        # A put is all or nothing, so it may pass the store's cap. This holds that to 1%.
+        cap = store.max_hot_jobs
+        self.limits = SendLimits(
+            max_messages=MAX_CALL if cap is None else max(1, min(cap // 100, MAX_CALL)),
+            max_bytes=2 * MAX_MESSAGE_BYTES,
+            max_message_bytes=MAX_MESSAGE_BYTES,
+        )
+
+    def size_of(self, message: Outgoing) -> int:
+        size = len(message.body or b"")
+        if message.headers:
+            for name, value in message.headers.items():
+                size += len(name.encode())
+                size += len(value.encode() if isinstance(value, str) else value)
+        return size
+
+    async def send(self, batch: Sequence[Outgoing]) -> Sequence[Outcome]:
+        await self._store.put_jobs(self._queue, batch)
+        return [None] * len(batch)
+
+
+class JobSubscription:
+    def __init__(self, store: JobMoves, queue: str, lease: float, max_deliveries: int) -> None:
+        self._store, self._queue = store, queue
+        self._lease, self._max_deliveries = lease, max_deliveries
+        self._loop = asyncio.get_running_loop()
+        self._changed = asyncio.Event()
+        self._interrupted = False
+        self.limits = ReceiveLimits(max_messages=MAX_CALL, max_receipts=MAX_CALL, lease=lease)
+
+    def wake(self) -> None:
+        if not self._changed.is_set():
+            with suppress(RuntimeError):  # a loop that has closed must not fail another's write
+                self._loop.call_soon_threadsafe(self._changed.set)
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self._changed.set()
+
+    async def receive(self, max_messages: int) -> Sequence[Delivery]:
+        try:
+            while True:
+                self._changed.clear()  # before the take, so that no change can fall between
+                taken = await self._store.take_jobs(
+                    self._queue, max_messages, self._lease, self._max_deliveries
+                )
+                self._report_dead(taken.died)
+                if taken.deliveries or self._interrupted:
+                    return taken.deliveries
+                wait = None if taken.retry_in is None else max(taken.retry_in, SHORTEST_WAIT)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        await self._changed.wait()
+                if self._interrupted:
+                    return []
+        finally:
+            self._interrupted = False
+
+    async def ack(self, receipts: Sequence[Any]) -> Sequence[Outcome]:
+        return _outcomes(await self._store.ack_jobs(receipts))
+
+    async def extend(self, receipts: Sequence[Any]) -> Sequence[Outcome]:
+        return _outcomes(await self._store.extend_jobs(receipts, self._lease))
+
+    async def release(self, releases: Sequence[Release]) -> Sequence[Outcome]:
+        storable = [_with_storable_error(release) for release in releases]
+        states = await self._store.release_jobs(self._queue, storable, self._max_deliveries)
+        self._report_dead(states.count("dead"))
+        return _outcomes(states)
+
+    def _report_dead(self, count: int) -> None:
+        if count:
+            logger.warning(
+                "%d job(s) of queue %r ran out of deliveries and are dead; requeue or purge them",
+                count,
+                self._queue,
+            )
+
+
+def _outcomes(answers: Iterable[object]) -> list[Outcome]:
+    return [None if answer else _STALE for answer in answers]
+
+
+def _with_storable_error(release: Release) -> Release:
+    if release.error is None:
+        return release
+    error = release.error[:MAX_ERROR_LENGTH].encode(errors="backslashreplace").decode()
+    return replace(release, error=error.replace("\0", r"\x00"))
