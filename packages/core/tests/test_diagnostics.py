@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -304,3 +305,29 @@ def test_hr014_warns_of_wiring_that_leads_nowhere():
         start(Probe(transport=queue, dead_letter=queue).app)
     with warned("HR014"), pytest.raises(InvocationError):
         Probe().app.lambda_handler()(queue.event(), FakeLambdaContext())
+
+
+class Named(Queue):
+    def __init__(self, account):
+        super().__init__("orders")
+        self.account = account
+
+    def __repr__(self):
+        return "Named('orders')"
+
+
+class Identified(Named):
+    def identify(self, role):
+        return self.account, self.event_name
+
+
+@pytest.mark.parametrize("kind", [Named, Identified])
+def test_hr014_takes_a_queue_of_the_same_name_in_another_account_for_another_queue(kind):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        start(Probe(transport=kind("ours"), dead_letter=kind("theirs")).app)
+    assert [str(each.message) for each in caught if each.category is HeadraceWarning] == []
+
+
+def test_hr014_knows_one_queue_behind_two_objects():
+    with warned("HR014"):
+        start(Probe(transport=Identified("ours"), dead_letter=Identified("ours")).app)

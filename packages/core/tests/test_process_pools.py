@@ -41,6 +41,14 @@ async def test_a_pool_process_that_dies_fails_its_batch_and_not_the_worker(tmp_p
     assert os.getpid() not in journals(tmp_path)
 
 
+async def test_the_pool_that_replaces_a_broken_one_keeps_max_tasks_per_child(tmp_path):
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        app = make_app(tmp_path, pool, batch_size=1)
+        async with app:
+            await app.writer(note_process).write_many(["die", "a", "b"])
+    assert sorted(filter(None, journals(tmp_path).values())) == [["a"], ["b"]]
+
+
 async def test_a_signal_to_the_whole_service_lets_the_chunks_finish(tmp_path):
     app = make_app(tmp_path)
     async with app:
