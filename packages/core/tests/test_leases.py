@@ -1,11 +1,14 @@
 """A worker keeps the lease of each message in hand, and starts no message whose lease is gone."""
 
 import asyncio
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
-from kit.apps import Letters, Probe, first_letter, takes
+from kit.apps import Letters, Probe, fails_on, first_letter, takes
 from kit.blocking import block_the_loop, run_blockable
 from kit.broker import Queue, now
+from msgspec import structs
 
 from headrace import Retry, TransportError
 from headrace.ports import Failure
@@ -242,3 +245,70 @@ async def test_a_lost_lease_leaves_the_retries_of_other_batches_alone():
     async with Probe(starts, transport=queue, retry=Retry(2, 0.1), concurrency=2).app:
         await queue.emptied()
     assert (deliveries(queue), queue.called("release")) == ([2, 1], [])
+
+
+def throttles_extends_of_m0(queue):
+    """For as long as its first delivery lasts."""
+
+    async def fault(operation, ids):
+        if operation == "extend" and "m0" in ids and queue.messages[0].attempts == 1:
+            return {ids.index("m0"): Failure("throttled", retryable=True)}
+        return None
+
+    return fault
+
+
+@virtual_clock
+async def test_a_refused_extend_loses_the_message_at_once_and_not_when_its_lease_would_end():
+    queue = Queue(lease=30).put("A0", "A1")
+    queue.fault = refuses_to_extend(queue, "m1")
+    starts = Starts(takes(20))
+    async with Probe(starts, transport=queue, key=first_letter, concurrency=2).app:
+        await queue.emptied()
+    assert starts == [("A0", 1), ("A1", 2)]
+
+
+@virtual_clock
+async def test_one_lost_lease_keeps_its_whole_batch_from_retries_and_dead_letters():
+    async def fail_late(batch, context):
+        if len(starts) == 2:
+            await asyncio.sleep(10)
+            raise ValueError
+
+    queue, letters, starts = Queue(lease=6).put(0, 1), Letters(), Starts(fail_late)
+    queue.fault = throttles_extends_of_m0(queue)
+    probe = Probe(starts, transport=queue, batch_size=2, retry=Retry(), dead_letter=letters)
+    async with probe.app:
+        await queue.emptied()
+    assert (sorted(starts), letters) == ([(0, 1), (0, 2), (1, 1), (1, 2)], [])
+
+
+@pytest.mark.parametrize("fifo", [False, True])
+def test_a_batch_starts_without_a_message_whose_lease_has_just_ended(fifo):
+    queue = Queue(fifo=fifo, lease=30).put("A0", "A1", "B0", key=first_letter)
+    queue.fault = throttles_extends_of_m0(queue)
+    starts = Starts(takes(0))
+    probe = Probe(starts, transport=queue, batch_size=4, flush_interval=28)
+
+    async def work():
+        async with probe.app:
+            await asyncio.sleep(26)
+            block_the_loop(5)  # until the batch is due, and the lease is over
+            await queue.emptied()
+
+    run_blockable(work())
+    assert sorted(starts) == [("A0", 2), ("A1", 2 if fifo else 1), ("B0", 1)]
+    assert queue.called("release") == ([[("m1", 0.0)]] if fifo else [])
+
+
+@virtual_clock
+async def test_a_queue_without_leases_is_acked_and_released_all_the_same():
+    queue = Queue(lease=3600).put(1)
+    subscription = SimpleNamespace(
+        limits=structs.replace(queue.limits, lease=None),
+        **{name: getattr(queue, name) for name in ("receive", "ack", "release", "interrupt")},
+    )
+    queue.subscribe = lambda context: nullcontext(subscription)
+    async with Probe(fails_on(1, times=1), transport=queue).app:
+        await queue.emptied(within=2)
+    assert (queue.called("release"), queue.called("ack")) == ([[("m0", 1.0)]], [["m0"]])

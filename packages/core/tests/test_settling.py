@@ -1,6 +1,8 @@
 """When a worker acknowledges a message or gives it back, and what it does if that call fails."""
 
 import asyncio
+import math
+import weakref
 from contextlib import suppress
 from itertools import pairwise
 
@@ -8,7 +10,7 @@ import pytest
 from kit.apps import Letters, Probe, Words, fails_on, first_letter, other_tasks, takes
 from kit.broker import Log, Queue, now
 
-from headrace import App, Retry, ShutdownTimeoutError, TransportError
+from headrace import App, CircuitBreaker, Retry, ShutdownTimeoutError, TransportError
 from headrace.ports import Failure
 from headrace_conformance.clock import virtual_clock
 
@@ -320,3 +322,129 @@ async def test_a_revoke_waits_for_the_acks_of_its_partition_but_not_for_other_ba
         await asyncio.sleep(0.5)
         await log.member.revoke("p1", timeout=60)
         assert (log.unacked, now() < 11) == (["m3"], True)
+
+
+@virtual_clock
+async def test_a_revoke_sends_the_acks_that_wait_for_a_fuller_request():
+    log = Log(partitions=2).put("A1", "B1", key=first_letter)
+    probe = Probe(lambda b, _: asyncio.sleep(1 if b == ["A1"] else 9), transport=log, concurrency=2)
+    async with probe.app:
+        await asyncio.sleep(0.5)
+        await log.member.revoke("p1", timeout=60)
+        assert (log.unacked, now()) == (["m1"], 1)
+
+
+@virtual_clock
+async def test_a_revoke_waits_for_its_turn_among_slow_acks_but_not_for_later_ones():
+    def behave(batch, context):
+        return asyncio.sleep(20.5 if batch == ["A"] else 1)
+
+    log = Log(partitions=2).put("A", *"B" * 100, key=first_letter)
+    log.fault = lambda operation, _: asyncio.sleep(3 * (operation == "ack"))
+    async with Probe(behave, transport=log, concurrency=2).app:
+        await asyncio.sleep(20)
+        await log.member.revoke("p1", timeout=60)
+        assert "m0" not in log.unacked
+        assert now() <= 20.5 + 2 * 3  # the call under way, and then its own
+
+
+@pytest.mark.parametrize("length", [3, 7])
+@virtual_clock
+async def test_on_fifo_what_waits_behind_a_failure_goes_back_with_it(
+    length,
+):
+    items = [f"A{number}" for number in range(length)]
+    queue = Queue(fifo=True, max_receipts=3).put(*items, key="A")
+    probe = Probe(fails_on("A0", times=1), transport=queue, concurrency=length)
+    async with probe.app:
+        await queue.emptied(within=2)
+    assert probe.handled == items
+    assert queue.times_of("release") == [0] * math.ceil(length / 3)
+
+
+@virtual_clock
+async def test_the_untried_items_of_a_message_do_not_cancel_the_delay_of_one_that_failed():
+    queue = Queue(fifo=True).put(b"a b", key="A")
+    async with Probe(fails_on("a", times=1), str, transport=queue, codec=Words()).app:
+        await queue.emptied()
+    assert queue.called("release") == [[("m0", 1.0)]]
+
+
+@pytest.mark.parametrize(("capacity", "max_receipts"), [(1000, 10), (8, 1000)])
+@virtual_clock
+async def test_acks_wait_for_no_more_company_than_a_request_or_the_capacity_holds(
+    capacity, max_receipts
+):
+    queue = Queue(max_receipts=max_receipts).put(*range(101))
+    probe = Probe(
+        lambda batch, _: asyncio.sleep(batch == [0]),
+        transport=queue,
+        capacity=capacity,
+        concurrency=2,
+    )
+    async with probe.app:
+        await asyncio.sleep(0.001)
+        assert queue.unacked == ["m0"]
+
+
+@virtual_clock
+async def test_the_acks_of_a_batch_are_split_to_fill_requests():
+    queue = Queue().put(*range(28))
+    async with Probe(takes(1), transport=queue, batch_size=7, concurrency=4, flush_interval=1).app:
+        await queue.emptied()
+    assert [len(request) for request in queue.called("ack")] == [10, 10, 8]
+
+
+@virtual_clock
+async def test_a_message_whose_ack_was_sent_again_is_not_kept_in_memory():
+    queue = Queue().put(1)
+    queue.fault = spoils("ack", Failure("throttled", retryable=True), times=1)
+    async with Probe(transport=queue).app:
+        await queue.emptied()
+        message = weakref.ref(queue.messages.pop())
+        await queue.put(2).emptied()
+        await asyncio.sleep(60)
+        assert message() is None
+
+
+@pytest.mark.parametrize("fifo", [False, True])
+@virtual_clock
+async def test_a_stop_gives_back_at_once_all_but_what_waits_behind_a_running_fifo_batch(fifo):
+    queue = Queue(fifo=fifo, poll=20).put("A1", "A2", "B1", key=first_letter)
+    probe = Probe(takes(5), transport=queue, concurrency=3, key=first_letter)
+    async with probe.app:
+        await asyncio.sleep(1)
+    assert (probe.calls, queue.called("release")[0]) == ([["A1"], ["B1"]], [("m1", 0.0)])
+    assert queue.times_of("release")[0] == (5 if fifo else 1)
+
+
+@virtual_clock
+async def test_a_stop_on_a_log_leaves_what_has_not_started_uncommitted(caplog):
+    log = Log().put(1, 2, 3)
+    async with Probe(takes(5), transport=log).app:
+        await asyncio.sleep(1)
+    assert (log.unacked, now(), caplog.text) == (["m1", "m2"], 5, "")
+
+
+@virtual_clock
+async def test_a_record_that_waited_for_another_try_runs_once_after_a_new_subscription():
+    log = Log(poll=0.1).put(1)
+    probe = Probe(fails_on(1, times=1), transport=log)
+    async with probe.app:
+        await asyncio.sleep(0.05)
+        log.fault = spoils("receive", TransportError("fenced", retryable=False), times=1)
+        await asyncio.sleep(10)
+    assert (len(log.called("subscribe")), probe.handled, log.unacked) == (2, [1], [])
+
+
+@virtual_clock
+async def test_on_a_log_a_try_that_the_breaker_cut_short_is_not_counted():
+    async def behave(batch, context):
+        attempts.append((batch[0], context.messages[0].attempt))
+        await asyncio.sleep(1 if batch == ["A"] else 2)
+        assert now() > 10
+
+    attempts, log = [], Log().put("A", "B", key=first_letter)
+    async with Probe(behave, transport=log, concurrency=2, breaker=CircuitBreaker(1, 10)).app:
+        await log.emptied()
+    assert sorted(attempts) == [("A", 1), ("A", 2), ("B", 1), ("B", 1)]
