@@ -32,9 +32,9 @@ def test_without_busy_keys_a_buffer_is_a_list(kind, batch_size, steps):
             assert (batch.items if batch else []) == model[:batch_size]
             del model[:batch_size]
         elif operation == "oldest" and model:
-            assert buffer.pop_oldest().item == model.pop(0)
+            assert buffer.pop(oldest=True).item == model.pop(0)
         elif operation == "newest" and model:
-            assert buffer.pop_newest().item == model.pop()
+            assert buffer.pop(oldest=False).item == model.pop()
         assert len(buffer) == len(model)
     assert [entry.item for entry in buffer.clear()] == model
 
@@ -80,9 +80,9 @@ def test_keys_keep_their_order_never_overlap_and_never_idle(batch_size, steps):
         elif operation == "release" and running:
             buffer.release(running.pop(key % len(running)).keys)
         elif operation == "oldest" and waiting:
-            assert buffer.pop_oldest().item == waiting.pop(0)
+            assert buffer.pop(oldest=True).item == waiting.pop(0)
         elif operation == "newest" and waiting:
-            assert buffer.pop_newest().item == waiting.pop()
+            assert buffer.pop(oldest=False).item == waiting.pop()
         elif operation == "remove":
             removed = buffer.remove(lambda entry, key=key: entry.exclusive_key == key)
             assert [entry.item for entry in removed] == [item for item in waiting if item[0] == key]

@@ -1,7 +1,7 @@
 """The event in which Lambda, or an EventBridge pipe, hands over a queue's messages."""
 
 from base64 import b64decode
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -56,11 +56,10 @@ def _unlike_the_first(records: list[Any]) -> list[Any]:
 
 def read_event(event: Any, own_name: str, unwrap: Unwrap | None) -> EventRecords:
     records = _records(event)
-    bodies = None if unwrap else _plain_bodies(records)
-    # With no groups, one record tells the order.
-    fifo = any(map(is_fifo, queue_names(records[:1] if bodies else records) or [own_name]))
-    if bodies and not fifo:
+    bodies = None if unwrap or is_fifo(own_name) else _plain_bodies(records)
+    if bodies and not is_fifo(str(records[0].get("eventSourceARN"))):
         return EventRecords(_OnDemand(records), bodies=bodies)
+    fifo = any(map(is_fifo, queue_names(records) or [own_name]))
     deliveries = [_delivery(record, unwrap) for record in records]
     return EventRecords(deliveries, Ordering.KEY if fifo else Ordering.NONE)
 
@@ -105,10 +104,7 @@ class _OnDemand(Sequence[Delivery]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return _OnDemand(self._records[index])
-        return _delivery(self._records[index], None)
-
-    def __iter__(self) -> Iterator[Delivery]:
-        return map(_quick_delivery, self._records)
+        return _quick_delivery(self._records[index])
 
 
 def _quick_delivery(raw: dict[str, Any]) -> Delivery:

@@ -1,7 +1,7 @@
 """How long to wait before trying again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from headrace._engine.entry import Entry
@@ -22,13 +22,10 @@ def jittered(attempt: int, first: float, longest: float) -> float:
     return backoff(attempt, first, longest) * random.uniform(0.5, 1.0)
 
 
-def redelivery_delay(entries: Iterable[Entry]) -> float:
-    """How long entries that go back together wait before they run again."""
-    return max(
-        backoff(entry.message.attempt, 1.0, 300.0) if delay is None else delay
-        for entry in entries
-        for delay in [entry.verdict.delay]
-    )
+def redelivery_delay(entry: Entry) -> float:
+    """How long an entry that is not done waits before it runs again."""
+    delay = entry.verdict.delay
+    return backoff(entry.message.attempt, 1.0, 300.0) if delay is None else delay
 
 
 async def connect_patiently(connect: Callable[[], Awaitable[T]]) -> T:

@@ -15,13 +15,11 @@ EARLY = 1e-6
 class Buffer(ABC):
     """Items, numbered in the order of arrival. Any entries that they came with stand beside."""
 
-    def __init__(
-        self, batch_size: int, flush_interval: float, make_entry: MakeEntry = in_process_entry
-    ) -> None:
-        self._batch_size = batch_size
+    def __init__(self, batch_size: int, flush_interval: float) -> None:
+        self.batch_size = batch_size
         self._interval = flush_interval
-        self._make_entry = make_entry
-        self._entries: dict[int, Entry] = {}
+        self.make_entry: MakeEntry = in_process_entry
+        self.entries: dict[int, Entry] = {}
         self.flush_before: float = 0
         """A short batch is due at once if it holds a number below this."""
 
@@ -31,11 +29,11 @@ class Buffer(ABC):
     def add(self, entry: Entry, now: float) -> None:
         """Put an item that already has an entry."""
         entry.number = number = self.next_number
-        self._entries[number] = entry
+        self.entries[number] = entry
         self.put(entry.item, number if entry.exclusive_key is None else entry.exclusive_key, now)
 
     def _pop_entry(self, item: Any, number: int, key: Hashable) -> Entry:
-        return self._entries.pop(number, None) or self._make_entry(item, number, key)
+        return self.entries.pop(number, None) or self.make_entry(item, number, key)
 
     @property
     @abstractmethod
@@ -59,117 +57,103 @@ class Buffer(ABC):
     def take(self, slot: Slot, now: float) -> Batch | None:
         """The next batch, if it is due. Its keys are busy until they are released."""
 
-    @abstractmethod
-    def release(self, keys: Iterable[Hashable]) -> None: ...
+    def release(self, keys: Iterable[Hashable]) -> None:  # noqa: B027
+        """A batch with these keys is settled."""
 
     @abstractmethod
     def oldest_number(self) -> float:
         """inf if empty."""
 
     @abstractmethod
-    def pop_oldest(self) -> Entry: ...
+    def pop(self, *, oldest: bool) -> Entry:
+        """Remove the oldest item, or else the newest."""
 
-    @abstractmethod
-    def pop_newest(self) -> Entry: ...
-
-    @abstractmethod
     def clear(self) -> list[Entry]:
         """Remove everything, and give it in order."""
+        return [self.pop(oldest=True) for _ in range(len(self))]
 
 
 class PlainBuffer(Buffer):
     """A list taken in slices. An item costs no object of its own."""
 
-    def __init__(
-        self, batch_size: int, flush_interval: float, make_entry: MakeEntry = in_process_entry
-    ) -> None:
-        super().__init__(batch_size, flush_interval, make_entry)
+    def __init__(self, batch_size: int, flush_interval: float) -> None:
+        super().__init__(batch_size, flush_interval)
         self.items: list[Any] = []
-        self._head = 0  # items before it are taken
-        self._base = 0  # the number of items[0]
+        self.head = 0  # items before it are taken
+        self.base = 0  # the number of items[0]
         # Batches are taken from the front, so only the last can be short, and one time is enough.
         self._short_since = 0.0
 
     def __len__(self) -> int:
-        return len(self.items) - self._head
+        return len(self.items) - self.head
 
     @property
     def next_number(self) -> int:
-        return self._base + len(self.items)
+        return self.base + len(self.items)
 
     def put(self, item: Any, key: Hashable, now: float) -> None:
         self.quiet = 0
-        if not (len(self.items) - self._head) % self._batch_size:
+        if not (len(self.items) - self.head) % self.batch_size:
             self._short_since = now
         self.items.append(item)
 
     def fill(self, items: Sequence[Any], start: int, capacity: int, now: float) -> int:
         """Put as many as fit, from `start` on, and say how many."""
-        size = len(self.items) - self._head
+        size = len(self.items) - self.head
         end = start + capacity - size
         fitting = items[start:end] if start or end < len(items) else items
         self.items += fitting
         self.quiet = 0
         count = len(fitting)
-        if 0 < (size + count) % self._batch_size <= count:
+        if 0 < (size + count) % self.batch_size <= count:
             self._short_since = now
         return count
 
     def allow_quiet_writes(self, capacity: int) -> None:
         """Let writers skip ahead to the next item that starts a batch, or makes one due."""
-        size = len(self.items) - self._head
-        if size < self._batch_size:
-            self.quiet = self._batch_size - size - 1
+        size = len(self.items) - self.head
+        if size < self.batch_size:
+            self.quiet = self.batch_size - size - 1
         elif 0 < self._interval < math.inf:
-            self.quiet = min(-size % self._batch_size, capacity - size)
+            self.quiet = min(-size % self.batch_size, capacity - size)
         else:
             self.quiet = capacity - size
 
     def due_at(self) -> float:
-        size = len(self.items) - self._head
+        size = len(self.items) - self.head
         if not size:
             return math.inf
-        if size >= self._batch_size or self._base + self._head < self.flush_before:
+        if size >= self.batch_size or self.base + self.head < self.flush_before:
             return -math.inf
         return self._short_since + self._interval
 
     def take(self, slot: Slot, now: float) -> Batch | None:
-        items, head = self.items, self._head
-        end = head + self._batch_size
+        items, head = self.items, self.head
+        end = head + self.batch_size
         if end > len(items) and self.due_at() > now + EARLY:
             return None
-        batch = Batch(slot, items[head:end], self._base + head, self._make_entry)
-        if end * 2 < len(items):  # the usual case under load, without the cost of a call
-            self.quiet, self._head = 0, end
-        else:
-            self._advance(head + len(batch.items))
-        if self._entries:
+        batch = Batch(slot, items[head:end], self.base + head, self.make_entry)
+        self._advance(head + len(batch.items))
+        if self.entries:
             batch.known_entries = batch.make_entries(self._pop_entry)
         return batch
 
     def _advance(self, head: int) -> None:
         self.quiet = 0
-        self._head = head
+        self.head = head
         # Moving the rest down once half is taken keeps the cost of an item constant.
         if head * 2 >= len(self.items):
             del self.items[:head]
-            self._base += head
-            self._head = 0
-
-    def release(self, keys: Iterable[Hashable]) -> None:
-        pass
+            self.base += head
+            self.head = 0
 
     def oldest_number(self) -> float:
-        return self._base + self._head if len(self) else math.inf
+        return self.base + self.head if len(self) else math.inf
 
-    def pop_oldest(self) -> Entry:
-        oldest = self._pop_entry(self.items[self._head], self._base + self._head, None)
-        self._advance(self._head + 1)
-        return oldest
-
-    def pop_newest(self) -> Entry:
-        self.quiet = 0
-        return self._pop_entry(self.items.pop(), self.next_number, None)
-
-    def clear(self) -> list[Entry]:
-        return [self.pop_oldest() for _ in range(len(self))]
+    def pop(self, *, oldest: bool) -> Entry:
+        if not oldest:
+            self.quiet = 0
+            return self._pop_entry(self.items.pop(), self.next_number, None)
+        entry = self._pop_entry(self.items[self.head], self.base + self.head, None)
+        self._advance(self.head + 1)
+        return entry

@@ -2,7 +2,7 @@
 
 from headrace._engine.entry import Entry, ids_of
 from headrace._engine.verdict import DEAD, DONE
-from headrace._log import list_ids, logger
+from headrace._log import describe, list_ids, logger
 
 
 class Counters:
@@ -15,6 +15,15 @@ class Counters:
         self.last_error: BaseException | None = None
         self.lag: float | None = None
         self.reconnecting = False
+        self.receive_faults = 0
+        """How many in a row."""
+
+    def reconnected(self) -> None:
+        self.reconnecting, self.receive_faults = False, 0
+
+    def warn(self, error: Exception, doing: str = "") -> None:
+        self.last_error = error
+        logger.warning("channel %r: %s%s", self.channel, doing, describe(error))
 
     def record(self, entries: list[Entry], after_failure: str) -> None:
         """Count verdicts, and log each error once. `after_failure` says where its items go."""

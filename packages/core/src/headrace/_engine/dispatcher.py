@@ -22,7 +22,7 @@ Step: TypeAlias = Callable[[Batch], Awaitable[None]]
 """Runs a batch and gives its entries verdicts. It raises only when the host's time has run out."""
 
 # Handlers that never wait would otherwise keep heartbeats and writers off the loop.
-_LONGEST_TURN = 0.01
+LONGEST_TURN = 0.01
 
 
 class Source(Protocol):
@@ -31,14 +31,11 @@ class Source(Protocol):
     after_failure: str
     """What happens to an item that failed, for the log."""
 
-    attentive: bool
-    """False while it needs no `admit`, and no `settle` of a batch that passed."""
-
     def admit(self, batch: Batch) -> None:
         """A batch has left the buffer. Take out of it whatever must not start."""
 
-    def settle(self, batch: Batch, stops: Stops, seconds: float) -> None:
-        """Act on the verdicts of a batch that ran for this long, and on the keys that it stops."""
+    def settle(self, batch: Batch, seconds: float) -> None:
+        """Act on the verdicts of a batch that ran for this long."""
 
     def poke(self) -> None:
         """A slot came free, or the holds changed."""
@@ -68,12 +65,12 @@ class Dispatcher:
         self.options = options
         self.counters = counters
         self.buffer = buffer
-        self.holds = Holds(host.loop, options.concurrency, self._changed)
+        self.holds = Holds(host.loop, options.concurrency, self.changed)
         self.now = self.holds.now
         self.watch = Watch()
         self.slots: dict[Slot, None] = {}
         self.closed = False
-        self._step = step
+        self.step = step
         self._source = source
         self._faults = 0
         self._starting: Slot | None = None
@@ -107,66 +104,58 @@ class Dispatcher:
 
     async def _work(self, slot: Slot) -> None:
         self._starting = None
-        slots, holds, source, clock = self.slots, self.holds, self._source, self.now
-        take, step, watch, counters = self.buffer.take, self._step, self.watch, self.counters
+        slots, holds, clock = self.slots, self.holds, self.now
         now = clock()
-        turn_ends = now + _LONGEST_TURN
+        turn_ends = now + LONGEST_TURN
         try:
             while len(slots) <= holds.limit and now < holds.deadline and not slot.cancelled:
-                batch = self._take_either(slot, now) if self._again else take(slot, now)
+                batch = self._take_either(slot, now) if self._again else self.buffer.take(slot, now)
                 if batch is None:
                     break
                 slot.batch = batch
                 began = now
                 try:
-                    if source.attentive:
-                        source.admit(batch)
+                    self._source.admit(batch)
                     if len(slots) < holds.limit:
                         self.wake()
                     if batch.items:
-                        await step(batch)
+                        await self.step(batch)
                 finally:
                     now = clock()
-                    if slot.batch is None:
-                        pass  # it was left behind, and has been accounted for
-                    elif batch.passed and not (source.attentive or batch.keys or watch.waiters):
-                        # All that `_finish` would do for a plain batch, without the call.
-                        slot.batch, slot.halted = None, False
-                        counters.processed += len(batch.items)
+                    if slot.batch is not batch:  # a streak of batches passed
                         self._faults = 0
-                    else:
-                        self._finish(slot, batch, now - began)
+                    if slot.batch is not None:  # or else it was left behind, and accounted for
+                        self._finish(slot, slot.batch, now - began)
                 if now > turn_ends:
                     await asyncio.sleep(0)
                     now = clock()
-                    turn_ends = now + _LONGEST_TURN
+                    turn_ends = now + LONGEST_TURN
         finally:
             slots.pop(slot, None)
             if now >= holds.deadline:
                 holds.place(Hold.STOPPED)
-            self._changed()
+            self.changed()
 
     def _finish(self, slot: Slot, batch: Batch, seconds: float) -> None:
         slot.batch, slot.halted = None, False
-        stops = Stops()
         if batch.passed:
             self.counters.processed += len(batch.items)
             self._faults = 0
         else:
-            self._conclude(batch, stops)
-        self._source.settle(batch, stops, seconds)
+            self._conclude(batch)
+        self._source.settle(batch, seconds)
         if batch.keys:
             self.buffer.release(batch.keys)
         if self.watch.waiters:
             self.watch.check()
 
-    def _conclude(self, batch: Batch, stops: Stops) -> None:
+    def _conclude(self, batch: Batch) -> None:
         """Make the verdicts of a batch that did not simply pass final, and count them."""
         entries = batch.entries
         if batch.slot.out_of_time():  # its steps were cut short, which is not the items' fault
             judge(failed(entries), SKIPPED)
         judge((entry for entry in entries if entry.verdict is UNTRIED), SKIPPED)
-        hold_back(entries, stops)
+        hold_back(entries, Stops())
         self.counters.record(entries, self._source.after_failure)
         if any(entry.verdict.fate is DONE for entry in entries):
             self._faults = 0
@@ -176,7 +165,8 @@ class Dispatcher:
             if self._faults > self.options.restarts:
                 self.host.give_up(self.options.name, cause)
 
-    def _changed(self) -> None:
+    def changed(self) -> None:
+        """Start and fetch whatever has become possible, and tell those who wait."""
         if not self.closed:
             self.wake()
             self._source.poke()

@@ -49,9 +49,13 @@ class Holds:
         """Allow only so many batches, until the hold is lifted or `seconds` have passed."""
         self._cancel_timer(hold)
         if seconds is not None:
-            self._timers[hold] = self.loop.call_later(seconds, self.lift, hold)
+            self.at(self.now() + seconds, hold, self.lift)
         self.placed[hold] = allowing
         self._update()
+
+    def at(self, when: float, hold: Hold, review: Callable[[Hold], None]) -> None:
+        """Call `review` at that time, unless the hold has been placed again or lifted by then."""
+        self._timers[hold] = self.loop.call_at(when, review, hold)
 
     def lift(self, hold: Hold) -> None:
         self._cancel_timer(hold)

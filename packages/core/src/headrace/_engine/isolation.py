@@ -4,7 +4,7 @@ So a `ContextVar` that it sets never reaches another batch, and a task that it l
 writes as an outsider. A task for each call would do the same, at many times the cost.
 """
 
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
 from types import coroutine
 from typing import Any, TypeAlias
@@ -16,8 +16,7 @@ Call: TypeAlias = Callable[[Batch], Awaitable[object]]
 
 current_call: ContextVar[Batch | None] = ContextVar("headrace_call", default=None)
 
-_set_call = current_call.set
-_ENDED = object()
+ENDED = object()
 
 
 def handler_batch() -> Batch | None:
@@ -26,54 +25,31 @@ def handler_batch() -> Batch | None:
     return None if batch is None or batch.ended or batch.slot.batch is None else batch
 
 
-def isolated(call: Call) -> Call:
-    async def run(batch: Batch) -> None:
-        if (rest := begin(_awaited(call, batch), batch)) is not None:
-            await rest
-
-    return run
-
-
-async def _awaited(call: Call, batch: Batch) -> None:
-    await call(batch)
-
-
-def begin(call: Coroutine[Any, Any, object], batch: Batch) -> Awaitable[None] | None:
-    """Run a call until it first waits. Gives the rest of it to await, unless it has succeeded."""
-    context, steps = copy_context(), call.__await__()
-    context.run(_set_call, batch)
+async def call_isolated(call: Call, batch: Batch) -> None:
+    context = copy_context()
+    context.run(current_call.set, batch)
     try:
-        waiting = context.run(next, steps, _ENDED)
-    except BaseException:
-        batch.ended = True
-        raise
-    if waiting is not _ENDED or batch.sends:
-        return _rest(context, steps, waiting, batch)
-    batch.ended = True
-    return None
-
-
-async def _rest(context: Context, steps: Any, waiting: object, batch: Batch) -> None:
-    try:
-        await _resume_in(context, steps, waiting)
-        if batch.sends:
-            await batch.confirm_sends()
+        steps = context.run(call, batch).__await__()
+        if (waiting := context.run(next, steps, ENDED)) is not ENDED or batch.sends:
+            await rest_of(context, steps, waiting, batch)
     finally:
         batch.ended = True
 
 
 @coroutine
-def _resume_in(context: Context, steps: Any, waiting: object) -> Generator[object, None, None]:
-    """What `await` does, but with every step made inside `context`."""
-    while waiting is not _ENDED:
+def rest_of(context: Context, steps: Any, waiting: object, batch: Batch) -> Any:
+    """What `await` does with a call that has begun, but with every step made inside `context`."""
+    while waiting is not ENDED:
         try:
             yield waiting
         except BaseException as error:
             thrown = error
         else:
-            waiting = context.run(next, steps, _ENDED)
+            waiting = context.run(next, steps, ENDED)
             continue
         try:  # out here, or the error would become the `__context__` of all that follows
             waiting = context.run(steps.throw, thrown)
         except StopIteration:
-            return
+            break
+    if batch.sends:
+        yield from batch.confirm_sends().__await__()

@@ -10,6 +10,13 @@ from headrace._engine.verdict import AGAIN, DEAD, UNTRIED
 class Stops(dict[Hashable, int]):
     """For each order key, the number of its first entry that must come again."""
 
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> "Stops":
+        stops = cls()
+        for entry in entries:
+            stops.add(entry)
+        return stops
+
     def add(self, entry: Entry) -> None:
         if entry.order_key is not None and not self.blocks(entry):
             self[entry.order_key] = entry.number

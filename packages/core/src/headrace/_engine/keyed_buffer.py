@@ -7,9 +7,9 @@ from itertools import chain, count, repeat, starmap
 from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
-from headrace._engine.batch import Batch, MakeEntry, Slot
+from headrace._engine.batch import Batch, Slot
 from headrace._engine.buffer import EARLY, Buffer
-from headrace._engine.entry import Entry, in_process_entry
+from headrace._engine.entry import Entry
 
 _Row: TypeAlias = tuple[int, Hashable, Any, float]  # number, key, item, time of arrival
 _number = itemgetter(0)
@@ -22,10 +22,8 @@ class KeyedBuffer(Buffer):
     when it can run. So it moves at most twice, however many keys there are.
     """
 
-    def __init__(
-        self, batch_size: int, flush_interval: float, make_entry: MakeEntry = in_process_entry
-    ) -> None:
-        super().__init__(batch_size, flush_interval, make_entry)
+    def __init__(self, batch_size: int, flush_interval: float) -> None:
+        super().__init__(batch_size, flush_interval)
         self._unseen: deque[_Row] = deque()
         self._parked: dict[Hashable, deque[_Row]] = {}
         self._freed: OrderedDict[Hashable, None] = OrderedDict()  # parked keys that can run
@@ -59,28 +57,28 @@ class KeyedBuffer(Buffer):
             self.quiet = capacity - len(self)
 
     def due_at(self) -> float:
-        if len(self._next) < self._batch_size:
+        if len(self._next) < self.batch_size:
             self._gather()
         if not self._next:
             return math.inf
-        if len(self._next) == self._batch_size or self._next_oldest < self.flush_before:
+        if len(self._next) == self.batch_size or self._next_oldest < self.flush_before:
             return -math.inf
         return self._next_since + self._interval
 
     def _gather(self) -> None:
         self.quiet = 0
         rows = self._next
-        while self._freed and len(rows) < self._batch_size:
+        while self._freed and len(rows) < self.batch_size:
             key = next(iter(self._freed))
             parked = self._parked[key]
             self._note_age(parked[0])
-            moved = min(len(parked), self._batch_size - len(rows))
+            moved = min(len(parked), self.batch_size - len(rows))
             rows += [parked.popleft() for _ in range(moved)]
             self.parked_count -= moved
             if not parked:
                 del self._parked[key], self._freed[key]
         first = len(rows)
-        room = self._batch_size - first
+        room = self.batch_size - first
         unseen, busy = self._unseen, self.busy
         if not busy:  # then none needs a look
             rows += starmap(unseen.popleft, repeat((), min(room, len(unseen))))
@@ -104,8 +102,8 @@ class KeyedBuffer(Buffer):
         if self.due_at() > now + EARLY:
             return None
         numbers, keys, items, _ = zip(*self._next, strict=True)
-        batch = Batch(slot, list(items), int(self._next_oldest), self._make_entry, numbers, keys)
-        if self._entries:
+        batch = Batch(slot, list(items), int(self._next_oldest), self.make_entry, numbers, keys)
+        if self.entries:
             batch.known_entries = batch.make_entries(self._pop_entry)
         self._next = []
         self._next_oldest = math.inf
@@ -125,10 +123,9 @@ class KeyedBuffer(Buffer):
         heads = (rows[0][0] for rows in (self._unseen, *self._parked.values()) if rows)
         return min(self._next_oldest, min(heads, default=math.inf))
 
-    def pop_oldest(self) -> Entry:
-        return self._pop(self.oldest_number(), 0)
-
-    def pop_newest(self) -> Entry:
+    def pop(self, *, oldest: bool) -> Entry:
+        if oldest:
+            return self._pop(self.oldest_number(), 0)
         if self._unseen:
             return self._pop(self._unseen[-1][0], -1)
         tails = (rows[-1] for rows in self._parked.values())
@@ -170,9 +167,9 @@ class KeyedBuffer(Buffer):
         def sift(rows: Iterable[_Row]) -> list[_Row]:
             kept: list[_Row] = []
             for row in rows:
-                entry = self._entries.get(row[0]) or self._make_entry(row[2], row[0], row[1])
+                entry = self.entries.get(row[0]) or self.make_entry(row[2], row[0], row[1])
                 if unwanted(entry):
-                    removed.append(self._entries.pop(row[0], entry))
+                    removed.append(self.entries.pop(row[0], entry))
                 else:
                     kept.append(row)
             return kept

@@ -9,8 +9,6 @@ from contextlib import asynccontextmanager
 class Watch:
     """Its owner calls `check` after each change that a waiter may care about."""
 
-    __slots__ = ("waiters",)
-
     def __init__(self) -> None:
         self.waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
 

@@ -54,15 +54,13 @@ class LambdaHandler:
             try:
                 if not host.is_warm([spec]):
                     loop.run_until_complete(host.warm_up([spec]))
-                host.on_items_done = loop.stop
                 _begin(host, spec, records)
-                loop.run_forever()
-                host.on_items_done = None
+                loop.stop()
+                loop.run_forever()  # one turn, which is enough if no handler waits
                 if not host.is_drained():
                     loop.run_until_complete(host.drain())
                 return self._respond(host, spec, records)
             finally:
-                host.on_items_done = None
                 host.close()
 
     async def invoke(self, event: Any, context: LambdaContext) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from headrace._declare.spec import ChannelSpec
@@ -35,11 +35,7 @@ class DeadlineHost(Host):
         super().__init__(runtime, wiring, runtime.warm[loop], loop)
         self._end = self._cutoff = loop.time() + seconds
         self._sources: dict[str, InvocationSource] = {}
-        self._timers: list[asyncio.TimerHandle] = []
         self._problem: InvocationError | None = None
-        self.on_items_done: Callable[[], None] | None = None
-        """Called when a channel's own items have all had their turn, or its time is up."""
-
         runtime.enter(self)
 
     def is_warm(self, fed: Sequence[ChannelSpec]) -> bool:
@@ -70,8 +66,8 @@ class DeadlineHost(Host):
         """Start on a channel's items."""
         name, deadline = spec.options.name, self._end - spec.options.safety_margin
         start = partial(self.start_dispatcher, spec)
-        source = self._sources[name] = InvocationSource(buffer, start, partial(self._ended, name))
-        self._timers.append(self.loop.call_at(deadline, self._interrupt, source))
+        source = InvocationSource(buffer, start, partial(self._take_turns, name))
+        self._sources[name] = source
         self._take_turns(name)
         source.start(deadline)
 
@@ -91,16 +87,6 @@ class DeadlineHost(Host):
             else:
                 local.dispatcher.holds.place(Hold.STARTING)
 
-    def _interrupt(self, source: InvocationSource) -> None:
-        source.dispatcher.interrupt()
-        if self.on_items_done is not None:
-            self.on_items_done()
-
-    def _ended(self, channel: str) -> None:
-        self._take_turns(channel)
-        if self.on_items_done is not None:
-            self.on_items_done()
-
     def is_drained(self) -> bool:
         """Whether `drain` can be left out."""
         for dispatcher, pipeline in self.dispatchers.items():
@@ -110,8 +96,14 @@ class DeadlineHost(Host):
 
     async def drain(self) -> bool:
         """Wait for all that runs or was written. False if the cutoff came first."""
-        async with until(self._cutoff) as timer:
-            await self.drained()
+        timed = [source.dispatcher for source in self._sources.values()]
+        alarms = [self.loop.call_at(each.holds.deadline, each.interrupt) for each in timed]
+        try:
+            async with until(self._cutoff) as timer:
+                await self.drained()
+        finally:
+            for alarm in alarms:
+                alarm.cancel()
         return not timer.expired()
 
     def finish(self) -> Mapping[str, list[Entry]]:
@@ -134,8 +126,6 @@ class DeadlineHost(Host):
     def close(self) -> list[asyncio.Task[None]]:
         if self.closed:
             return []
-        for timer in self._timers:
-            timer.cancel()
         if self.targets:
             self._problem = self._stop_writing()
         return super().close()

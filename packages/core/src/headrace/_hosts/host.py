@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from headrace._declare.injection import Argument, WriterFor
 from headrace._declare.spec import ChannelSpec
 from headrace._declare.wiring import Wiring, role_findings
-from headrace._engine.buffer import Buffer
+from headrace._engine.buffer import Buffer, PlainBuffer
 from headrace._engine.dispatcher import Dispatcher, Source
 from headrace._engine.holds import Hold
 from headrace._engine.isolation import current_call, handler_batch
@@ -25,6 +25,7 @@ from headrace._send.target import WriteTarget
 from headrace._send.writer import ChannelWriter
 from headrace._sources.local import LocalSource
 from headrace._steps.pipeline import Pipeline
+from headrace._steps.streak import in_streaks
 from headrace.ports import Producer
 
 if TYPE_CHECKING:
@@ -161,6 +162,9 @@ class Host:
             raise ChannelClosedError(f"channel {spec.name!r} has not started yet")
         start = partial(self.start_dispatcher, spec)
         source = LocalSource(spec.options, start, partial(self.require_open, spec.name))
+        call = self.resources.pipelines[recipe].bare_call
+        if call and isinstance(source.buffer, PlainBuffer) and self.telemetry is None:
+            source.dispatcher.step = in_streaks(call, source.buffer, source.waiters)
         self.local_sources[spec.name] = source
         return source
 

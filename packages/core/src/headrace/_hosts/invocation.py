@@ -146,8 +146,8 @@ class _BufferingWriter:
         self._counters.written += 1
         dropped = None
         if len(buffer) >= settings.capacity:
-            pop = {"drop_oldest": buffer.pop_oldest, "drop_newest": buffer.pop_newest}
-            dropped = pop.get(settings.full_mode or "", lambda: entry)()
+            refused = settings.full_mode in (None, "drop_write")
+            dropped = entry if refused else buffer.pop(oldest=settings.full_mode == "drop_oldest")
         if dropped is not entry:
             buffer.add(entry, 0)
         if dropped is not None:

@@ -5,6 +5,7 @@ from functools import partial
 
 from headrace._declare.findings import enforce
 from headrace._declare.wiring import Wiring
+from headrace._engine.holds import Hold
 from headrace._engine.tasks import spawn
 from headrace._hosts.host import Host, Runtime, State
 from headrace._hosts.resources import Resources
@@ -96,8 +97,8 @@ class Worker(Host):
         for spec in wiring.local:
             self.target(spec.name)
         await self._subscribe()
-        for source in self._consumers:
-            source.begin()
+        for source in self._consumers:  # nothing was taken until now, in case one could not start
+            source.dispatcher.holds.lift(Hold.STARTING)
         if self.state is State.RUNNING and self.telemetry is None:
             for name, local in self.local_sources.items():
                 self.runtime.channels[name].writer.attach(local, local.buffer)
@@ -109,7 +110,8 @@ class Worker(Host):
             self._consumers[source] = spawn(self.loop, source.run(), "headrace:subscription")
         for spec, source in zip(self.wiring.fed, self._consumers, strict=True):
             with spec.blamed():
-                await source.wait_until_subscribed()
+                if refusal := await asyncio.shield(source.subscribed):
+                    raise refusal
 
     def give_up(self, channel: str, cause: BaseException) -> None:
         if channel not in self._shutdown.gave_up:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from headrace._errors import ChannelClosedError, DeadlockError, SendError, SendFailure
-from headrace._send.target import raise_what_ended
+from headrace._send.target import WriteOptions, raise_what_ended
 from headrace._send.writer import ChannelWriter
 from headrace.ports import Headers
 
@@ -78,7 +78,7 @@ class BlockingChannelWriter:
         # The iterable is read on this thread: it may be a database cursor, or simply slow.
         source = iter(items)
         failures: list[SendFailure] = []
-        broken_keys: set[str] = set()
+        shared = WriteOptions(broken_keys=set())
         stop = unsent = None
         try:
             for offset in itertools.count(0, _CHUNK):
@@ -87,7 +87,7 @@ class BlockingChannelWriter:
                     chunk.extend(itertools.islice(source, _CHUNK))
                 finally:
                     if chunk or not offset:
-                        failures += self._write_chunk(chunk, offset, broken_keys)
+                        failures += self._write_chunk(chunk, offset, shared)
                 if len(chunk) < _CHUNK:
                     break
         except Exception as error:
@@ -97,15 +97,13 @@ class BlockingChannelWriter:
             unsent.__cause__ = failures[0].error
         raise_what_ended(stop, unsent)
 
-    def _write_chunk(
-        self, chunk: list[Any], offset: int, broken_keys: set[str]
-    ) -> list[SendFailure]:
+    def _write_chunk(self, chunk: list[Any], start: int, shared: WriteOptions) -> list[SendFailure]:
         try:
-            self._wait_for(lambda: self._writer.write_part(chunk, broken_keys))
+            self._wait_for(lambda: self._writer.write_many(chunk, shared))
         except SendError as error:
-            return [structs.replace(each, index=each.index + offset) for each in error.failures]
+            return [structs.replace(each, index=each.index + start) for each in error.failures]
         except ChannelClosedError as error:
-            error.written += offset
+            error.written += start
             raise
         return []
 

@@ -158,7 +158,8 @@ class SendQueue:
                 elif outcome.retryable and attempt < _ATTEMPTS:
                     again.append(parcel)
                 else:
-                    self.finish(parcel, cause or _as_error(outcome))
+                    error = cause or TransportError(outcome.reason, retryable=outcome.retryable)
+                    self.finish(parcel, error)
                     if outcome.retryable:
                         broken.add(packer.key_of(parcel))
             if broken:
@@ -211,7 +212,3 @@ async def _send(
         )
         return [Failure(str(error), retryable)] * len(parcels), error
     return outcomes, None
-
-
-def _as_error(failure: Failure) -> TransportError:
-    return TransportError(failure.reason, retryable=failure.retryable)

@@ -79,15 +79,11 @@ class ChannelWriter:
             options = None
         else:
             options = write_options(id, headers, delay, priority)
-        if (waiting := self._find_target().write(item, options)) is not None:
+        target = self._target if self._thread == get_ident() else self._find_target()
+        if (waiting := target.write(item, options)) is not None:
             await waiting
 
-    async def write_many(self, items: Iterable[Any]) -> None:
-        if (waiting := self._find_target().write_many(items, None)) is not None:
-            await waiting
-
-    async def write_part(self, items: Iterable[Any], broken_keys: set[str]) -> None:
-        options = WriteOptions(broken_keys=broken_keys)
+    async def write_many(self, items: Iterable[Any], options: WriteOptions | None = None) -> None:
         if (waiting := self._find_target().write_many(items, options)) is not None:
             await waiting
 

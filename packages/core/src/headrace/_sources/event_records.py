@@ -1,11 +1,13 @@
 """From the records of a Lambda event to items, and from verdicts back to records."""
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from headrace._codecs.json import text_loader
 from headrace._declare.options import Options
+from headrace._engine.batch import Batch, Slot
 from headrace._engine.buffer import Buffer, PlainBuffer
 from headrace._engine.entry import Entry
 from headrace._engine.key_order import Stops
@@ -17,45 +19,72 @@ from headrace.ports._codec import Codec
 
 def buffer_of(records: EventRecords, codec: Codec[Any], options: Options) -> Buffer:
     """All the event's items. Each entry's ticket is the number of its record."""
-    deliveries = records.deliveries
-
-    def make_entry(item: Any, number: int, key: Hashable) -> Entry:
-        return Entry(item, deliveries[number], key, ticket=number, number=number)
-
-    buffer: PlainBuffer | KeyedBuffer
-    items, keys = _plain_items(records, codec, options)
-    if options.key is None and records.ordering is Ordering.NONE:
-        buffer = PlainBuffer(options.batch_size, 0, make_entry)
-        buffer.items = items
-    else:
-        buffer = KeyedBuffer(options.batch_size, 0, make_entry)
-        buffer.extend(items, keys, 0)
-    if len(items) < len(deliveries):
-        decode = Decoder(codec, options.key, records.ordering).entries
-        rest = [deliveries[each] for each in range(len(items), len(deliveries))] if items else None
-        for number, delivery in enumerate(rest or deliveries, len(items)):
-            for entry in decode(delivery, number):
-                entry.order_key = _order_key(delivery, records.ordering)
-                buffer.add(entry, 0)
+    plain = _RecordBuffer(records, codec, options)
+    if plain.items and (options.key is None or options.concurrency == 1):
+        return plain
+    buffer = KeyedBuffer(options.batch_size, 0)
+    buffer.make_entry = plain.make_entry
+    buffer.extend(*plain.load(plain.items), 0)
+    for entry in plain.decode(range(len(buffer), len(records.deliveries))):
+        buffer.add(entry, 0)
     return buffer
 
 
-def _plain_items(
-    records: EventRecords, codec: Codec[Any], options: Options
-) -> tuple[list[Any], list[str]]:
-    """The items and keys of the first records, as far as those need no entry."""
-    items: list[Any] = []
-    keys: list[str] = []
-    if records.bodies and records.ordering is Ordering.NONE and (load := text_loader(codec)):
-        with suppress(Exception):  # the decoder meets that record again, and says what is wrong
-            items.extend(map(load, records.bodies))
-        if options.key is not None:
-            try:
-                keys = list(map(options.key, items))
-                "".join(keys)  # the quickest check that each is text
-            except Exception:
-                return [], []
-    return items, keys
+class _RecordBuffer(PlainBuffer):
+    """Holds plain JSON bodies, and decodes each batch as it is taken, while memory is warm.
+
+    It learns the keys too late to keep them apart, so batches with keys run one at a time.
+    """
+
+    def __init__(self, records: EventRecords, codec: Codec[Any], options: Options) -> None:
+        def make_entry(item: Any, number: int, key: Hashable) -> Entry:
+            return Entry(item, records.deliveries[number], key, ticket=number, number=number)
+
+        super().__init__(options.batch_size, 0)
+        self.make_entry = make_entry
+        self._records, self._codec, self._key = records, codec, options.key
+        self._load: Any = text_loader(codec)
+        self._busy = False
+        if self._load and records.ordering is Ordering.NONE:
+            self.items += records.bodies or ()
+
+    def load(self, bodies: list[str]) -> tuple[list[Any], list[str]]:
+        """The items and keys of the first bodies, as far as those need no entry."""
+        items: list[Any] = []
+        with suppress(Exception):  # `decode` meets that record again, and says what is wrong
+            items.extend(map(self._load, bodies))
+        try:
+            keys = list(map(self._key, items)) if self._key else []
+            "".join(keys)  # the quickest check that each is text
+        except Exception:
+            return [], []
+        return items, keys
+
+    def decode(self, numbers: range) -> Iterator[Entry]:
+        deliveries, ordering = self._records.deliveries, self._records.ordering
+        decode = Decoder(self._codec, self._key, ordering).entries
+        for number in numbers:
+            for entry in decode(deliveries[number], number):
+                entry.number, entry.order_key = number, _order_key(entry.message, ordering)
+                yield entry
+
+    def due_at(self) -> float:
+        return -math.inf if self.items and not self._busy else math.inf
+
+    def take(self, slot: Slot, now: float) -> Batch | None:
+        if self._busy or not self.items or (batch := super().take(slot, now)) is None:
+            return None
+        first, count = batch.first_number, len(batch.items)
+        batch.items, batch.keys = self.load(batch.items)
+        if len(batch.items) < count:
+            rest = self.decode(range(first + len(batch.items), first + count))
+            batch.keep_only([*batch.entries, *rest])
+            batch.keys = [entry.exclusive_key for entry in batch.entries] if self._key else None
+        self._busy = bool(batch.keys)
+        return batch
+
+    def release(self, keys: Iterable[Hashable]) -> None:
+        self._busy = False
 
 
 def _order_key(delivery: Delivery, ordering: Ordering) -> Hashable:

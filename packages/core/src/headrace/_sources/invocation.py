@@ -4,16 +4,18 @@ import math
 from collections.abc import Callable
 
 from headrace._engine.batch import Batch
-from headrace._engine.buffer import Buffer
+from headrace._engine.buffer import Buffer, PlainBuffer
 from headrace._engine.dispatcher import StartDispatcher
 from headrace._engine.entry import Entry, unsettled
 from headrace._engine.holds import Hold
 from headrace._engine.key_order import Stops, hold_back
 
+# A closed host waits for the garbage collector, and must not keep a whole event alive until then.
+_EMPTY = PlainBuffer(1, 0)
+
 
 class InvocationSource:
     after_failure = "they are reported as un-acked"
-    attentive = True
 
     def __init__(self, buffer: Buffer, start: StartDispatcher, on_end: Callable[[], None]) -> None:
         """`buffer` holds all the items. `on_end` is called once no more of them will run."""
@@ -29,8 +31,7 @@ class InvocationSource:
     def start(self, deadline: float) -> None:
         self.started = True
         self.dispatcher.holds.deadline = deadline
-        self.dispatcher.wake()
-        self.poke()
+        self.dispatcher.changed()
 
     def admit(self, batch: Batch) -> None:
         if self._stops:
@@ -48,7 +49,7 @@ class InvocationSource:
         """The mean so far, less for a smaller batch. A larger one is not known to be slower."""
         return self._seconds / self._batches * min(1.0, size * self._batches / self._items)
 
-    def settle(self, batch: Batch, stops: Stops, seconds: float) -> None:
+    def settle(self, batch: Batch, seconds: float) -> None:
         if batch.items:
             self._batches += 1
             self._items += len(batch.items)
@@ -70,6 +71,7 @@ class InvocationSource:
 
     def take_unsettled(self) -> list[Entry]:
         """Call it once the dispatcher is closed. The entries are in the order of arrival."""
-        if len(self.dispatcher.buffer):
-            self._unsettled += self.dispatcher.buffer.clear()
+        buffer, self.dispatcher.buffer = self.dispatcher.buffer, _EMPTY
+        if len(buffer):
+            self._unsettled += buffer.clear()
         return sorted(self._unsettled, key=lambda entry: entry.number)

@@ -16,7 +16,6 @@ from headrace._engine.dispatcher import Dispatcher, StartDispatcher
 from headrace._engine.entry import Entry, in_process_entry, unsettled
 from headrace._engine.holds import Hold
 from headrace._engine.isolation import handler_batch
-from headrace._engine.key_order import Stops
 from headrace._engine.keyed_buffer import KeyedBuffer
 from headrace._engine.verdict import SKIPPED
 from headrace._errors import ChannelClosedError, DeadlockError, UnsupportedError
@@ -70,9 +69,9 @@ class LocalSource:
         self._mode = options.full_mode or "wait"
         self.buffer = new_buffer(options)
         self._plain = self.buffer if isinstance(self.buffer, PlainBuffer) else None
-        self._waiters: deque[_Waiter] = deque()
+        self.waiters: deque[_Waiter] = deque()
         self._left: list[Entry] = []
-        self._closed = self.attentive = False
+        self._closed = False
         self.last_failure: BaseException | None = None
         """The latest that no dead-letter target took."""
 
@@ -87,10 +86,11 @@ class LocalSource:
     def write(self, item: Any, options: WriteOptions | None) -> Awaitable[None] | None:
         if options is not None:
             refuse_scheduling(self._options.name, options)
-        key = None if self._key is None else key_of(self._key, item)
-        if (quiet := self.buffer.quiet) and options is None:
-            self.buffer.put(item, key, self._now())
-            self.buffer.quiet = quiet - 1
+        key_function, buffer = self._key, self.buffer
+        key = None if key_function is None else key_of(key_function, item)
+        if (quiet := buffer.quiet) and options is None:
+            buffer.put(item, key, self._now())
+            buffer.quiet = quiet - 1
         elif len(self.buffer) < self._capacity:
             self._put(item, key, options)
         elif self._mode == "wait":
@@ -169,8 +169,7 @@ class LocalSource:
         buffer, dropped = self.buffer, item
         before = buffer.next_number
         if self._mode != "drop_write":
-            pop = buffer.pop_oldest if self._mode == "drop_oldest" else buffer.pop_newest
-            dropped = pop().item
+            dropped = buffer.pop(oldest=self._mode == "drop_oldest").item
             self._put(item, key, options)
         self._counters.written += 1 - (buffer.next_number - before)
         count_drop(self._options, self._counters, dropped)
@@ -190,14 +189,13 @@ class LocalSource:
                         "only the handler that writes to it could make room; raise its capacity, "
                         "or use try_write"
                     )
-            self._waiters.append(waiter)
-            self.attentive = True
+            self.waiters.append(waiter)
             await waiter[0]
         except asyncio.CancelledError:
-            while self._waiters and self._waiters[-1][0].cancelled():
-                self._waiters.pop()
-            while self._waiters and self._waiters[0][0].cancelled():
-                self._waiters.popleft()
+            while self.waiters and self.waiters[-1][0].cancelled():
+                self.waiters.pop()
+            while self.waiters and self.waiters[0][0].cancelled():
+                self.waiters.popleft()
             raise
         finally:
             if slot is not None:
@@ -205,14 +203,13 @@ class LocalSource:
 
     def admit(self, batch: Batch) -> None:
         # Room goes straight to those who wait, so that a newcomer cannot get in ahead of them.
-        while self._waiters and len(self.buffer) < self._capacity:
-            admitted, item, key, options = self._waiters.popleft()
+        while self.waiters and len(self.buffer) < self._capacity:
+            admitted, item, key, options = self.waiters.popleft()
             if not admitted.done():
                 admitted.set_result(None)
                 self._put(item, key, options)
-        self.attentive = bool(self._waiters)
 
-    def settle(self, batch: Batch, stops: Stops, seconds: float) -> None:
+    def settle(self, batch: Batch, seconds: float) -> None:
         if batch.passed:
             return
         left = []
@@ -225,7 +222,7 @@ class LocalSource:
             return
         # What time cut short keeps its key busy until the host collects it.
         cut_short = any(entry.verdict is SKIPPED for entry in left)
-        delay, dispatcher = redelivery_delay(left), self.dispatcher
+        delay, dispatcher = max(map(redelivery_delay, left)), self.dispatcher
         dispatcher.defer(batch, left, math.inf if cut_short else delay)
         put_off = sum(len(each.items) for each in dispatcher.deferred())
         if put_off >= self._capacity and Hold.BACKING_OFF not in dispatcher.holds.placed:
@@ -235,8 +232,8 @@ class LocalSource:
         pass
 
     def refuse_waiters(self) -> None:
-        while self._waiters:
-            if not (admitted := self._waiters.popleft()[0]).done():
+        while self.waiters:
+            if not (admitted := self.waiters.popleft()[0]).done():
                 admitted.set_exception(self._closed_error())
 
     def close(self) -> list[Entry]:

@@ -5,7 +5,7 @@ import asyncio
 from headrace._engine.batch import Batch
 from headrace._engine.dispatcher import Step
 from headrace._engine.entry import judge
-from headrace._engine.isolation import Call
+from headrace._engine.isolation import Call, call_isolated
 from headrace._engine.key_order import Stops, hold_back
 from headrace._engine.verdict import AGAIN, HANDLED, POSTPONED, Verdict
 
@@ -20,26 +20,34 @@ class Halted(Exception):
 def attempt(call: Call) -> Step:
     async def step(batch: Batch) -> None:
         try:
-            await call(batch)
-        except EXITS:
-            raise
-        except Halted:
-            judge(batch.entries, POSTPONED)
-            return
+            await call_isolated(call, batch)
         except BaseException as error:
-            if batch.slot.out_of_time():
-                raise asyncio.CancelledError from None
-            judge(batch.entries, Verdict(AGAIN, error, shared=len(batch.items) > 1))
-            return
-        if batch.slot.out_of_time():
-            raise asyncio.CancelledError
-        if rejected := batch.rejected:
-            for entry in batch.entries:
-                entry.verdict = Verdict(AGAIN, rejected[entry]) if entry in rejected else HANDLED
-            hold_back(batch.entries, Stops())
+            conclude_raised(batch, error)
         else:
-            batch.passed = True
-            if batch.known_entries:
-                judge(batch.known_entries, HANDLED)
+            conclude_returned(batch)
 
     return step
+
+
+def conclude_raised(batch: Batch, error: BaseException) -> None:
+    if isinstance(error, EXITS):
+        raise error
+    if isinstance(error, Halted):
+        judge(batch.entries, POSTPONED)
+    elif batch.slot.out_of_time():
+        raise asyncio.CancelledError from None
+    else:
+        judge(batch.entries, Verdict(AGAIN, error, shared=len(batch.items) > 1))
+
+
+def conclude_returned(batch: Batch) -> None:
+    if batch.slot.out_of_time():
+        raise asyncio.CancelledError
+    if rejected := batch.rejected:
+        for entry in batch.entries:
+            entry.verdict = Verdict(AGAIN, rejected[entry]) if entry in rejected else HANDLED
+        hold_back(batch.entries, Stops())
+    else:
+        batch.passed = True
+        if batch.known_entries:
+            judge(batch.known_entries, HANDLED)

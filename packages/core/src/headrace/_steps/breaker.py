@@ -24,7 +24,7 @@ class Breaker:
         self._open_until: float | None = None
         self._probe: Slot | None = None
         self._inside: set[Slot] = set()
-        self._gates: dict[Holds, asyncio.TimerHandle | None] = {}
+        self._gates: set[Holds] = set()
         self.telling: set[asyncio.Task[None]] = set()
         """Async callbacks under way. The drain does not wait for them, but a host does."""
 
@@ -32,7 +32,7 @@ class Breaker:
         async def step(batch: Batch) -> None:
             slot = batch.slot
             probe = self._open_until is not None
-            if probe and not self._may_probe(slot.holds):
+            if probe and not slot.holds.placed.get(Hold.BREAKER):  # no probe is due
                 judge(batch.entries, POSTPONED)
                 return
             # A log tries a bad record again for ever, which says nothing of an outage.
@@ -57,21 +57,14 @@ class Breaker:
 
     def attach(self, holds: Holds) -> None:
         """Hold a dispatcher back whenever the breaker is open, until `detach`."""
-        self._gates[holds] = None
+        self._gates.add(holds)
         self._set_gate(holds)
 
     def detach(self, holds: Holds) -> None:
         """A probe that its host left behind must not keep later invocations from probing."""
-        self._clear_gate(holds)
+        self._gates.discard(holds)
         for slot in [slot for slot in self._inside if slot.holds is holds]:
             self._leave(slot)
-
-    def _clear_gate(self, holds: Holds) -> None:
-        if timer := self._gates.pop(holds):
-            timer.cancel()
-
-    def _may_probe(self, holds: Holds) -> bool:
-        return self._probe is None and self._gates.get(holds) is None
 
     def _judge(self, batch: Batch, probe: bool, known_bad: bool) -> None:
         now = batch.slot.holds.now()
@@ -111,8 +104,6 @@ class Breaker:
             self._set_gate(holds)
 
     def _set_gate(self, holds: Holds, cooled: bool = False) -> None:
-        self._clear_gate(holds)
-        self._gates[holds] = None
         if self._open_until is None:
             holds.lift(Hold.BREAKER)
         elif self._probe is not None:
@@ -122,8 +113,8 @@ class Breaker:
             running = sum(slot.holds is holds for slot in self._inside)
             holds.place(Hold.BREAKER, allowing=running + 1)
         else:
-            self._gates[holds] = holds.loop.call_at(self._open_until, self._set_gate, holds, True)
             holds.place(Hold.BREAKER)
+            holds.at(self._open_until, Hold.BREAKER, lambda hold: self._set_gate(holds, True))
 
     def _tell(self, name: str, callback: Callable[[], object] | None) -> None:
         result = None if callback is None else call_back(self._channel, name, callback)

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from headrace._declare.policies import Parallel
 from headrace._engine.batch import Batch
 from headrace._engine.entry import Entry
-from headrace._engine.isolation import Call
+from headrace._engine.isolation import Call, call_isolated
 from headrace._engine.tasks import spawn
 from headrace._steps.attempt import EXITS, Halted
 
@@ -27,7 +27,7 @@ def in_parallel(call: Call, settings: Parallel) -> Call:
                 if batch.slot.halted:
                     raise Halted
                 chunk = batch.part(series[start : start + size])
-                await call(chunk)
+                await call_isolated(call, chunk)
                 rejected.update(chunk.rejected or {})
                 if chunk.rejected and series[0].order_key is not None:
                     return  # the rest of this key is held back

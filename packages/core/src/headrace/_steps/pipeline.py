@@ -8,7 +8,7 @@ from msgspec import Struct
 from headrace._declare.spec import ChannelSpec
 from headrace._engine.counters import Counters
 from headrace._engine.dispatcher import Step
-from headrace._engine.isolation import Call, isolated
+from headrace._engine.isolation import Call
 from headrace._steps.attempt import attempt
 from headrace._steps.dead_letter import DeadLetters
 from headrace._steps.rounds import in_rounds
@@ -23,6 +23,8 @@ class Pipeline(Struct, frozen=True):
     step: Step
     breaker: "Breaker | None"
     dead_letters: DeadLetters | None
+    bare_call: Call | None
+    """The call of the handler, if `step` is no more than one attempt at it."""
 
 
 def build_pipeline(
@@ -35,7 +37,6 @@ def build_pipeline(
 ) -> Pipeline:
     """From the inside out."""
     options = spec.options
-    call = isolated(call)
     if options.timeout is not None:
         from headrace._steps.timeout import with_timeout
 
@@ -61,4 +62,4 @@ def build_pipeline(
         step = Claims(step, spec.idempotency, counters, open_store)
     if dead_letters is not None or not spec.in_process:
         step = in_rounds(step, dead_letters)
-    return Pipeline(step, breaker, dead_letters)
+    return Pipeline(step, breaker, dead_letters, call if step is once else None)

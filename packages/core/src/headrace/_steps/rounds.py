@@ -1,14 +1,17 @@
 """The outermost step: decides which entries run together, and dead-letters what fails."""
 
 from collections import deque
+from operator import attrgetter
 
 from headrace._engine.batch import Batch
 from headrace._engine.dispatcher import Step
 from headrace._engine.entry import Entry, failed
-from headrace._engine.isolation import isolated
+from headrace._engine.isolation import call_isolated
 from headrace._engine.key_order import Stops, hold_back
 from headrace._engine.verdict import AGAIN, Verdict
 from headrace._steps.dead_letter import DeadLetters
+
+_alone = attrgetter("alone")
 
 
 def in_rounds(run: Step, dead_letters: DeadLetters | None) -> Step:
@@ -17,14 +20,13 @@ def in_rounds(run: Step, dead_letters: DeadLetters | None) -> Step:
     An entry that must run alone gets a round of its own. So does what waited behind a failure,
     once the dead-letter target has taken that.
     """
-    hand_over = dead_letters and isolated(lambda part: dead_letters(part.entries))
 
     async def bury(batch: Batch, entries: list[Entry]) -> None:
-        if hand_over and not batch.slot.halted and (lost := failed(entries)):
-            await hand_over(batch.part(lost))
+        if dead_letters and not batch.slot.halted and (lost := failed(entries)):
+            await call_isolated(lambda part: dead_letters(lost), batch.part(lost))
 
     async def step(batch: Batch) -> None:
-        if not any([entry.alone for entry in batch.known_entries or ()]):  # noqa: C419 (faster)
+        if not (batch.known_entries and any(map(_alone, batch.known_entries))):
             await run(batch)
             if batch.passed:
                 return

@@ -23,6 +23,7 @@ def with_timeout(call: Call, seconds: float) -> Call:
         cause = None
         try:
             await call(batch)
+            await batch.confirm_sends()
         except (Exception, asyncio.CancelledError) as error:
             if not batch.cancelled():
                 raise

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Protocol, runtime_checkable
 
+from headrace._checks import require
 from headrace._errors import ConfigurationError, InvalidMessageError
 from headrace.ports._consumer import Subscription, SubscriptionContext
 from headrace.ports._job_connections import JobSender, JobSubscription
@@ -90,15 +91,10 @@ class JobQueue:
                 f"a queue's name must be text of 1 to {MAX_NAME_BYTES} bytes with no NUL, "
                 f"got {name!r:.80}",
             )
-        if not (isinstance(lease, int | float) and 0 < lease < math.inf):
-            raise ConfigurationError(
-                "HR006", f"lease must be a finite number of seconds above 0, got {lease!r}"
-            )
-        if not (isinstance(max_deliveries, int) and 1 <= max_deliveries <= MAX_INTEGER):
-            raise ConfigurationError(
-                "HR006",
-                f"max_deliveries must be an integer, 1 to {MAX_INTEGER}, got {max_deliveries!r}",
-            )
+        ok = isinstance(lease, int | float) and 0 < lease < math.inf
+        require(ok, "lease", lease, "a finite number of seconds above 0")
+        ok = isinstance(max_deliveries, int) and 1 <= max_deliveries <= MAX_INTEGER
+        require(ok, "max_deliveries", max_deliveries, f"an integer, 1 to {MAX_INTEGER}")
         self.store = store
         self.name = name
         self.lease = lease

@@ -108,12 +108,12 @@ async def local(app: App) -> AsyncIterator[Local]:
 
 class _ThroughCodec:
     def __init__(self, spec: ChannelSpec, codec: Codec[Any], inner: WriteTarget) -> None:
-        self._binding = spec
+        self._spec = spec
         self._codec = codec
         self._inner = inner
 
     def _cross(self, item: Any, options: WriteOptions | None) -> list[tuple[Any, WriteOptions]]:
-        spec = self._binding
+        spec = self._spec
         try:
             message = encode_item(item, options, self._codec, spec.options.key)
             if isinstance(spec.producer, Producer):
@@ -136,7 +136,7 @@ class _ThroughCodec:
             except SendError as error:
                 failures.append(structs.replace(error.failures[0], index=index))
         if failures:
-            raise SendError(self._binding.name, failures)
+            raise SendError(self._spec.name, failures)
 
     def try_write(self, item: Any, options: WriteOptions | None) -> bool:
         return all(self._inner.try_write(*arrived) for arrived in self._cross(item, options))

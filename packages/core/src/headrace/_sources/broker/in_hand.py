@@ -1,14 +1,15 @@
 """The messages in hand from one open subscription, and what each verdict means for them."""
 
 import asyncio
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any
 
 from msgspec import structs
 
 from headrace._engine.backoff import redelivery_delay
 from headrace._engine.batch import Batch
 from headrace._engine.dispatcher import Dispatcher
-from headrace._engine.entry import Entry
+from headrace._engine.entry import Entry, unsettled
 from headrace._engine.holds import Hold
 from headrace._engine.key_order import Stops
 from headrace._engine.keyed_buffer import KeyedBuffer
@@ -20,75 +21,63 @@ from headrace._sources.broker.settler import Settler
 from headrace._sources.broker.ticket import Ticket
 from headrace._sources.decoding import Decoder
 from headrace.ports import Delivery, Failure, Ordering, Outcome, Release, Subscription
+from headrace.ports._codec import Codec
 
 
 class InHand:
     def __init__(
-        self,
-        subscription: Subscription,
-        decoder: Decoder,
-        dispatcher: Dispatcher,
-        buffer: KeyedBuffer,
-        on_progress: Callable[[], None],
+        self, subscription: Subscription, codec: Codec[Any], dispatcher: Dispatcher
     ) -> None:
-        self._subscription = subscription
-        self._decoder = decoder
-        self._dispatcher = dispatcher
+        assert isinstance(dispatcher.buffer, KeyedBuffer)
+        self.subscription = subscription
+        self.dispatcher = dispatcher
+        self.buffer = dispatcher.buffer
         self._counters = dispatcher.counters
-        self._buffer = buffer
-        self._on_progress = on_progress
         limits = subscription.limits
         self._ordering = limits.ordering
-        self._leases = None
-        if limits.lease:
-            self._leases = LeaseKeeper(subscription, limits.lease, self._lose, self._extend_failed)
+        self._decoder = Decoder(codec, dispatcher.options.key, limits.ordering)
+        self._leases = LeaseKeeper(subscription, self._counters, self._lose)
         enough = max(1, dispatcher.options.capacity // 4)
-        self._acks = Settler(self._ack, limits, enough, self._acked)
+        self.acks = Settler(self._ack, limits, enough, self._acked)
         self._releases = Settler(self._release, limits, limits.max_receipts, self._released)
         self._ending = False
 
     @property
-    def unacked(self) -> int:
-        """Handled, but the broker has not yet confirmed it."""
-        return self._acks.unfinished
-
-    @property
     def unsettled(self) -> int:
-        return self._acks.unfinished + self._releases.unfinished
+        return self.acks.unfinished + self._releases.unfinished
 
     def take_in(self, deliveries: Sequence[Delivery]) -> None:
-        now = self._dispatcher.now()
-        add, decode = self._buffer.add, self._decoder.entries
+        self._counters.reconnected()
+        now = self.dispatcher.now()
+        add, decode = self.buffer.add, self._decoder.entries
         tickets = list(map(Ticket, deliveries))
-        if self._leases is not None:
-            self._leases.hold(tickets)
+        self._leases.hold(tickets)
         for ticket in tickets:
             entries = decode(ticket.message, ticket)
             ticket.open = len(entries)
             for entry in entries:
                 add(entry, now)
             if not entries:
-                self._acks.add([ticket])
+                self.acks.add([ticket])
         if self._ending:
             self._give_back_unstarted()
-        self._dispatcher.wake()
+        self.dispatcher.wake()
 
     def admit(self, batch: Batch) -> None:
         # The loop may have been blocked, or the broker away, for longer than a lease.
-        if self._leases and (expired := self._leases.expired({e.ticket for e in batch.entries})):
-            self._lose(expired, batch)
+        self._lose(self._leases.expired(entry.ticket for entry in batch.entries), batch)
 
-    def settle(self, batch: Batch, stops: Stops) -> None:
+    def settle(self, batch: Batch) -> None:
         entries = batch.entries
         if self._ordering is Ordering.LOG and not batch.passed:
             entries = self._retry_later(batch)
-        elif stops:
-            entries = entries + self._buffer.remove(stops.blocks)
+        elif not batch.passed and (stops := Stops.of(unsettled(entries))):
+            entries = entries + self.buffer.remove(stops.blocks)
         self._finish(entries)
         if self._ending:
             self._give_back_unstarted()
-        elif not len(self._buffer) and not self._dispatcher.running():
-            self._acks.flush()  # nothing in hand could fill the request
+        elif not len(self.buffer) and not self.dispatcher.running():
+            self.acks.flush()  # nothing in hand could fill the request
 
     def _retry_later(self, batch: Batch) -> list[Entry]:
         """Keep each failed key of a log busy, to try its first record again. Gives the rest."""
@@ -101,7 +90,7 @@ class InHand:
                 finished.append(entry)
         for entries in stuck.values():
             first = entries[0]
-            self._dispatcher.defer(batch, entries, redelivery_delay([first]))
+            self.dispatcher.defer(batch, entries, redelivery_delay(first))
             if first.verdict.error is not None:
                 first.message = structs.replace(first.message, attempt=first.message.attempt + 1)
                 first.alone = True
@@ -114,7 +103,7 @@ class InHand:
         for entry in entries:
             ticket: Ticket = entry.ticket
             if entry.verdict.fate is AGAIN:
-                ticket.delay = max(ticket.delay or 0, redelivery_delay([entry]))
+                ticket.delay = max(ticket.delay or 0, redelivery_delay(entry))
                 if entry.verdict.error is not None:
                     ticket.error = describe(entry.verdict.error)
             ticket.open -= 1
@@ -126,43 +115,40 @@ class InHand:
                 together = ticket if entry.order_key is None else entry.order_key
                 going_back.setdefault(together, []).append(ticket)
         if handled:
-            self._acks.add(handled)
+            self.acks.add(handled)
         for tickets in going_back.values():
             # One delay and one call for a whole key, or its later messages could return first.
             delay = max(ticket.delay or 0 for ticket in tickets)
             for ticket in tickets:
                 ticket.delay = delay
-            if self._leases is not None:
-                self._leases.drop(tickets)
+            self._leases.drop(tickets)
             self._releases.add(tickets, together=True)
         self._releases.flush()
 
     def _lose(self, tickets: list[Ticket], starting: Batch | None = None) -> None:
         """Start nothing of messages whose leases are gone, nor what they hold back."""
-        assert self._leases is not None
+        if not tickets:
+            return
         self._leases.drop(tickets)
         for ticket in tickets:
             ticket.lost = True
         self._warn("lost the lease of", tickets, "they will be delivered again")
-        skipped = self._buffer.remove(lambda entry: entry.ticket.lost)
-        stops = Stops()
-        for entry in (*self._running_entries(), *skipped):
-            if entry.ticket.lost:
-                stops.add(entry)
+        skipped = self.buffer.remove(lambda entry: entry.ticket.lost)
+        stops = Stops.of(e for e in (*self._running_entries(), *skipped) if e.ticket.lost)
         if starting is not None:
             unfit = {e: None for e in starting.entries if e.ticket.lost or stops.blocks(e)}
             starting.keep_only([entry for entry in starting.entries if entry not in unfit])
             skipped = [*unfit, *skipped]
         self._halt_where_lost()
-        self._finish(skipped + self._buffer.remove(stops.blocks))
-        self._on_progress()
+        self._finish(skipped + self.buffer.remove(stops.blocks))
+        self.dispatcher.changed()
 
     def _running_entries(self) -> list[Entry]:
-        return [entry for batch in self._dispatcher.running() for entry in batch.entries]
+        return [entry for batch in self.dispatcher.running() for entry in batch.entries]
 
     def _halt_where_lost(self) -> None:
         """Another worker may have the message by now, so no retry or dead letter follows here."""
-        for batch in self._dispatcher.running():
+        for batch in self.dispatcher.running():
             if any(entry.ticket.lost for entry in batch.entries):
                 batch.slot.halted = True
 
@@ -170,54 +156,51 @@ class InHand:
         def revoked(entry: Entry) -> bool:
             return entry.message.partition in partitions
 
-        self._buffer.remove(revoked)
-        self._dispatcher.remove_deferred(revoked)
-        running = [b for b in self._dispatcher.running() if any(map(revoked, b.entries))]
+        self.buffer.remove(revoked)
+        self.dispatcher.remove_deferred(revoked)
+        running = [b for b in self.dispatcher.running() if any(map(revoked, b.entries))]
         for batch in running:
             for entry in filter(revoked, batch.entries):
                 entry.ticket.lost = True
         self._halt_where_lost()
-        self._dispatcher.wake()
-        self._on_progress()
-        watch = self._dispatcher.watch
+        self.dispatcher.changed()
+        watch = self.dispatcher.watch
         try:
             async with asyncio.timeout(timeout):
                 await watch.until(lambda: all(batch.slot.batch is not batch for batch in running))
-                await self._acks.sent_so_far()
+                await self.acks.sent_so_far()
         except TimeoutError:
             pass  # what is not committed goes to the next owner again
 
     def end(self) -> None:
         """Start nothing more, and give back what has not started."""
         self._ending = True
-        self._dispatcher.holds.place(Hold.UNSUBSCRIBED)
+        self.dispatcher.holds.place(Hold.UNSUBSCRIBED)
         self._give_back_unstarted()
 
     def leave_behind(self) -> None:
         """Let the leases of batches that will not stop run out, rather than hand them on now."""
-        for entry in (*self._running_entries(), *self._buffer.clear()):
+        for entry in (*self._running_entries(), *self.buffer.clear()):
             entry.ticket.lost = True
 
     def _give_back_unstarted(self) -> None:
-        self._dispatcher.remove_deferred(lambda entry: True)
+        self.dispatcher.remove_deferred(lambda entry: True)
         # A FIFO key goes back whole, so what waits behind a running batch stays until that ends.
         running = {entry.order_key for entry in self._running_entries()} - {None}
-        self._finish(self._buffer.remove(lambda entry: entry.order_key not in running))
-        self._acks.flush()
+        self._finish(self.buffer.remove(lambda entry: entry.order_key not in running))
+        self.acks.flush()
 
     async def _ack(self, tickets: list[Ticket]) -> Sequence[Outcome]:
-        return await self._subscription.ack([ticket.message.receipt for ticket in tickets])
+        return await self.subscription.ack([ticket.message.receipt for ticket in tickets])
 
     async def _release(self, tickets: list[Ticket]) -> Sequence[Outcome]:
-        if self._leases is not None:
-            await self._leases.wait_for_extensions(tickets)
-        return await self._subscription.release(
+        await self._leases.wait_for_extensions(tickets)
+        return await self.subscription.release(
             [Release(each.message.receipt, each.delay or 0.0, each.error) for each in tickets]
         )
 
     def _acked(self, tickets: list[Ticket], failure: Failure | None) -> None:
-        if self._leases is not None:
-            self._leases.drop(tickets)
+        self._leases.drop(tickets)
         if failure is not None:
             self._counters.last_error = TransportError(
                 f"could not acknowledge {len(tickets)} message(s): {failure.reason}",
@@ -225,18 +208,13 @@ class InHand:
             )
             result = f"they were handled, but may come again ({failure.reason})"
             self._warn("could not acknowledge", tickets, result)
-        self._on_progress()
+        self.dispatcher.changed()
 
     def _released(self, tickets: list[Ticket], failure: Failure | None) -> None:
         if failure is not None:
             result = f"they come again when their leases end ({failure.reason})"
             self._warn("could not give back", tickets, result)
-        self._on_progress()
-
-    def _extend_failed(self, error: Exception) -> None:
-        self._counters.last_error = error
-        channel = self._counters.channel
-        logger.warning("channel %r: could not extend leases: %s", channel, describe(error))
+        self.dispatcher.changed()
 
     def _warn(self, what: str, tickets: list[Ticket], result: str) -> None:
         ids = list_ids([ticket.message.id for ticket in tickets])
@@ -246,5 +224,4 @@ class InHand:
         )
 
     async def close(self) -> None:
-        closing = [self._acks.close(), self._releases.close()]
-        await asyncio.gather(*closing, *([self._leases.close()] if self._leases else []))
+        await asyncio.gather(self.acks.close(), self._releases.close(), self._leases.close())

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
+from headrace._engine.counters import Counters
 from headrace._engine.tasks import Tasks
 from headrace._engine.watch import Watch
 from headrace._sources.broker.ticket import Ticket
@@ -10,19 +11,18 @@ from headrace.ports import Subscription
 
 
 class LeaseKeeper:
-    """Renews between a third and a half of the way through, which leaves time for more tries."""
+    """Renews between a third and a half of the way through, which leaves time for more tries.
+
+    It does nothing for a subscription without leases.
+    """
 
     def __init__(
-        self,
-        subscription: Subscription,
-        lease: float,
-        on_lost: Callable[[list[Ticket]], object],
-        on_error: Callable[[Exception], None],
+        self, subscription: Subscription, counters: Counters, lose: Callable[[list[Ticket]], None]
     ) -> None:
         self._subscription = subscription
-        self._lease = lease
-        self._on_lost = on_lost
-        self._on_error = on_error
+        self._lease = subscription.limits.lease or 0
+        self._lose = lose
+        self._counters = counters
         self._loop = asyncio.get_running_loop()
         self._held: dict[Ticket, None] = {}
         self._extending: set[Ticket] = set()
@@ -32,7 +32,7 @@ class LeaseKeeper:
 
     def hold(self, tickets: list[Ticket]) -> None:
         now = self._loop.time()
-        for ticket in tickets:
+        for ticket in tickets if self._lease else ():
             ticket.renewed = now
             self._held[ticket] = None
         if self._held and not self._keeping:
@@ -45,7 +45,8 @@ class LeaseKeeper:
 
     def expired(self, tickets: Iterable[Ticket]) -> list[Ticket]:
         too_old = self._loop.time() - self._lease
-        return [ticket for ticket in tickets if ticket.renewed <= too_old and not ticket.lost]
+        old = [ticket for ticket in tickets if ticket.renewed <= too_old] if self._lease else []
+        return [ticket for ticket in dict.fromkeys(old) if not ticket.lost]
 
     async def wait_for_extensions(self, tickets: list[Ticket]) -> None:
         """An extension that landed after a release would overwrite the release's delay."""
@@ -78,7 +79,7 @@ class LeaseKeeper:
                     outcomes = await self._subscription.extend(receipts)
                 results = list(zip(tickets, outcomes, strict=True))
             except Exception as error:
-                self._on_error(error)
+                self._counters.warn(error, "could not extend leases: ")
                 continue
             finally:
                 self._extending.difference_update(tickets)
@@ -88,10 +89,6 @@ class LeaseKeeper:
                     ticket.renewed = began
             refused = (ticket for ticket, outcome in results if outcome and not outcome.retryable)
             self._lose([ticket for ticket in refused if ticket in self._held])
-
-    def _lose(self, tickets: list[Ticket]) -> None:
-        if tickets:
-            self._on_lost(tickets)
 
     async def close(self) -> None:
         self._held.clear()

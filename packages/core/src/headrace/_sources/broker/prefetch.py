@@ -2,6 +2,8 @@
 
 import math
 
+from headrace._declare.options import Options
+from headrace._engine.keyed_buffer import KeyedBuffer
 from headrace.ports import Ordering, ReceiveLimits
 
 # Seconds of work to hold ready: many round trips, yet little to hide from other workers.
@@ -11,10 +13,10 @@ _HORIZON = 1.0
 class Prefetch:
     """Follows what the handlers can take soon, and polls in parallel while replies come full."""
 
-    def __init__(self, limits: ReceiveLimits, capacity: int, batch_size: int) -> None:
+    def __init__(self, limits: ReceiveLimits, options: Options) -> None:
         self._limits = limits
-        self._capacity = capacity
-        self._batch_size = batch_size
+        self._capacity = options.capacity
+        self._batch_size = options.batch_size
         self._seconds_per_item: float | None = None
         self._polls_allowed = 1
         self._polls = 0
@@ -25,18 +27,18 @@ class Prefetch:
         known = self._seconds_per_item
         self._seconds_per_item = sample if known is None else known + (sample - known) / 4
 
-    def next_poll(self, *, slots: int, running: int, buffered: int, parked: int) -> int:
-        """How many to ask for now, or 0. `parked` of those buffered wait for their key."""
+    def next_poll(self, slots: int, running: int, buffer: KeyedBuffer) -> int:
+        """How many to ask for now, or 0."""
         if self._polls >= self._polls_allowed or not slots:
             return 0
-        idle = max(0, slots - running)
+        idle, parked = max(0, slots - running), buffer.parked_count
         window = self._window(slots, idle)
         # An idle slot may look past the keys that are busy, but not through the whole queue.
         overlooked = min(parked, slots * max(self._batch_size, 10)) if idle else 0
         wanted = min(window + overlooked, self._capacity)
         if idle and self._limits.ordering is Ordering.LOG:
             wanted += parked  # each partition's share bounds these, and only that one must wait
-        wanted -= buffered + self._asked
+        wanted -= len(buffer) + self._asked
         worth_a_request = min(self._limits.max_messages, max(1, window // 2))
         if wanted < (1 if idle and not self._polls else worth_a_request):
             return 0

@@ -1,7 +1,7 @@
 """A channel fed by a consumer: subscribing, subscribing again, and stopping in order."""
 
 import asyncio
-from collections.abc import Awaitable, Collection, Sequence
+from collections.abc import Awaitable, Collection
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -10,15 +10,12 @@ from headrace._engine.backoff import connect_patiently, jittered
 from headrace._engine.batch import Batch
 from headrace._engine.dispatcher import StartDispatcher
 from headrace._engine.holds import Hold
-from headrace._engine.key_order import Stops
 from headrace._engine.keyed_buffer import KeyedBuffer
 from headrace._engine.verdict import POSTPONED
 from headrace._log import describe, logger
 from headrace._sources.broker.fetcher import Fetcher
 from headrace._sources.broker.in_hand import InHand
-from headrace._sources.broker.prefetch import Prefetch
-from headrace._sources.decoding import Decoder
-from headrace.ports import Consumer, Delivery, Ordering, Subscription
+from headrace.ports import Consumer, Ordering, Subscription
 from headrace.ports._codec import Codec
 
 _ON_A_QUEUE = "they go back to their queue"
@@ -32,9 +29,6 @@ class BrokerSource:
     """Also the `SubscriptionContext` that the adapter gets."""
 
     after_failure = _ON_A_QUEUE
-    attentive = True
-    _in_hand: InHand
-    _prefetch: Prefetch
 
     def __init__(
         self, options: Options, consumer: Consumer, codec: Codec[Any], start: StartDispatcher
@@ -44,18 +38,17 @@ class BrokerSource:
         self._options = options
         self._consumer = consumer
         self._codec = codec
-        self._faults = 0
-        self._buffer = KeyedBuffer(options.batch_size, options.flush_interval)
         self._fetcher: Fetcher | None = None
         self._stopping = False
         self._out_of_time = False
         self._subscribing: asyncio.Task[Any] | None = None
-        self._refusal: Exception | None = None
-        self._subscribed = False
+        self.subscribed = asyncio.get_running_loop().create_future()
+        """Gets None when the first subscription opens, or the error that kept it from opening."""
+
         self.unacked = 0
         """Handled messages whose acks were still unsent when the subscription closed."""
 
-        self.dispatcher = start(self, self._buffer)
+        self.dispatcher = start(self, KeyedBuffer(options.batch_size, options.flush_interval))
         self._counters = self.dispatcher.counters
         self._watch = self.dispatcher.watch
         self.dispatcher.holds.place(Hold.STARTING)
@@ -71,9 +64,8 @@ class BrokerSource:
                         opened = True
                         broken = await self._consume(subscription)
                 except Exception as error:
-                    if not self._subscribed:
-                        self._refusal = error
-                        self._watch.check()
+                    if not self.subscribed.done():
+                        self.subscribed.set_result(error)
                         return
                     if self._stopping and opened:
                         raise
@@ -83,7 +75,7 @@ class BrokerSource:
                         async with asyncio.timeout(self._on_error(broken)):
                             await self._watch.until(lambda: self._stopping)
         finally:
-            self._counters.reconnecting = False
+            self._counters.reconnected()
 
     async def _subscribe(self, stack: AsyncExitStack) -> Subscription:
         def once() -> Awaitable[Subscription]:
@@ -91,49 +83,29 @@ class BrokerSource:
 
         self._subscribing = asyncio.current_task()
         try:
-            return await (once() if self._subscribed else connect_patiently(once))
+            return await (once() if self.subscribed.done() else connect_patiently(once))
         finally:
             self._subscribing = None
-
-    async def wait_until_subscribed(self) -> None:
-        await self._watch.until(lambda: self._subscribed or self._refusal)
-        if self._refusal is not None:
-            raise self._refusal
-
-    def begin(self) -> None:
-        """Start fetching. Until now nothing is taken, in case another channel cannot start."""
-        self.dispatcher.holds.lift(Hold.STARTING)
 
     async def _consume(self, subscription: Subscription) -> Exception | None:
         dispatcher, limits = self.dispatcher, subscription.limits
         self.after_failure = _ON_A_LOG if limits.ordering is Ordering.LOG else _ON_A_QUEUE
-        decoder = Decoder(self._codec, self._options.key, limits.ordering)
-        self._in_hand = in_hand = InHand(
-            subscription, decoder, dispatcher, self._buffer, self._changed
-        )
-        self._prefetch = Prefetch(limits, self.capacity, self.batch_size)
-        self._fetcher = fetcher = Fetcher(
-            subscription,
-            self._prefetch,
-            self._next_poll,
-            self._take_in,
-            self._on_error,
-            self._changed,
-        )
-        self._subscribed = True
+        in_hand = InHand(subscription, self._codec, dispatcher)
+        self._fetcher = fetcher = Fetcher(in_hand, self._on_error)
+        if not self.subscribed.done():
+            self.subscribed.set_result(None)
         try:
             dispatcher.holds.lift(Hold.UNSUBSCRIBED)
-            self._changed()
+            dispatcher.changed()
             await self._watch.until(lambda: self._stopping or fetcher.broken)
             self._counters.reconnecting = not self._stopping
             fetcher.stop()
-            in_hand.end()
             await self._watch.until(lambda: self._out_of_time or not fetcher.polls)
             await fetcher.close()
             await self._watch.until(lambda: not dispatcher.running() and not in_hand.unsettled)
         finally:
             self._fetcher = None
-            self.unacked = in_hand.unacked
+            self.unacked = in_hand.acks.unfinished
             await asyncio.gather(fetcher.close(), in_hand.close())
         return fetcher.broken
 
@@ -143,7 +115,6 @@ class BrokerSource:
             self._subscribing.cancel()
         if self._fetcher is not None:
             self._fetcher.stop()
-            self._in_hand.end()
         self._watch.check()
 
     def hurry(self) -> None:
@@ -153,51 +124,32 @@ class BrokerSource:
 
     def close(self) -> None:
         if self._fetcher is not None:
-            self._in_hand.leave_behind()
+            self._fetcher.in_hand.leave_behind()
         self.dispatcher.close()
 
-    def _next_poll(self) -> int:
-        if self._in_hand.unsettled >= self.capacity:  # the broker is not taking acks
-            return 0
-        dispatcher = self.dispatcher
-        return self._prefetch.next_poll(
-            slots=dispatcher.holds.limit,
-            running=len(dispatcher.running()),
-            buffered=len(self._buffer),
-            parked=self._buffer.parked_count,
-        )
-
-    def _take_in(self, deliveries: Sequence[Delivery]) -> None:
-        self._faults = 0
-        self._counters.reconnecting = False
-        self._in_hand.take_in(deliveries)
-
     def _on_error(self, error: Exception) -> float:
-        self._counters.last_error = error
-        self._counters.reconnecting = True
-        self._faults += 1
-        if self._faults > self._options.restarts:
+        counters = self._counters
+        counters.last_error, counters.reconnecting = error, True
+        counters.receive_faults = faults = counters.receive_faults + 1
+        if faults > self._options.restarts:
             self.dispatcher.host.give_up(self._options.name, error)
-        delay = jittered(self._faults, 0.2, 30)
+        delay = jittered(faults, 0.2, 30)
         message = "channel %r: cannot receive (%s); trying again in %.1f s"
-        details = error if self._faults == 1 else None
+        details = error if faults == 1 else None
         logger.warning(message, self._options.name, describe(error), delay, exc_info=details)
         return delay
 
-    def _changed(self) -> None:
-        self.poke()
-        self._watch.check()
-
     def admit(self, batch: Batch) -> None:
-        self._in_hand.admit(batch)
-        self.poke()
+        assert self._fetcher is not None
+        self._fetcher.in_hand.admit(batch)
+        self._fetcher.fetch()
 
-    def settle(self, batch: Batch, stops: Stops, seconds: float) -> None:
+    def settle(self, batch: Batch, seconds: float) -> None:
         if self._fetcher is None:  # the subscription was closed under it
             return
         if batch.items and batch.entries[0].verdict is not POSTPONED:  # which takes no time
-            self._prefetch.handled(len(batch.items), seconds)
-        self._in_hand.settle(batch, stops)
+            self._fetcher.prefetch.handled(len(batch.items), seconds)
+        self._fetcher.in_hand.settle(batch)
 
     def poke(self) -> None:
         if self._fetcher is not None:
@@ -205,11 +157,10 @@ class BrokerSource:
 
     async def revoke(self, partitions: Collection[str], timeout: float) -> None:
         if self._fetcher is not None:
-            await self._in_hand.revoke(frozenset(partitions), timeout)
+            await self._fetcher.in_hand.revoke(frozenset(partitions), timeout)
 
     def report_lag(self, seconds: float) -> None:
         self._counters.lag = seconds
 
     def report_error(self, error: Exception) -> None:
-        self._counters.last_error = error
-        logger.warning("channel %r: %s", self._options.name, describe(error))
+        self._counters.warn(error)
