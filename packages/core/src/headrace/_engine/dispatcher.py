@@ -130,6 +130,10 @@ class Dispatcher:
                     await asyncio.sleep(0)
                     now = clock()
                     turn_ends = now + LONGEST_TURN
+        except (KeyboardInterrupt, SystemExit):
+            # The loop raises these itself, so asyncio need not report them a second time.
+            slot.task.add_done_callback(asyncio.Task.exception)
+            raise
         finally:
             slots.pop(slot, None)
             if now >= holds.deadline:
