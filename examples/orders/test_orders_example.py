@@ -30,7 +30,9 @@ IDS = [f"order-{number}" for number in range(30)]
 @pytest.fixture
 def shop(monkeypatch):
     monkeypatch.syspath_prepend(HERE)
-    return importlib.import_module("shop.orders")
+    yield importlib.import_module("shop.orders")
+    for name in [name for name in sys.modules if name.partition(".")[0] == "shop"]:
+        del sys.modules[name]  # other tests have a `shop` of their own
 
 
 @pytest.fixture

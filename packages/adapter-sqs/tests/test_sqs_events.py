@@ -172,6 +172,19 @@ def test_a_plain_record_needs_an_id_too(message_id, key):
         invoke([record("1", messageId=message_id, **PLAIN)], key)
 
 
+def test_a_key_function_that_raises_stop_iteration_hides_no_failed_record():
+    @channel(batch_size=10, key=lambda tags: next(iter(tags)))
+    async def tagged(batch: list[list[str]]):
+        raise RuntimeError
+
+    app = App()
+    app.add(tagged, transport=SqsQueue("orders"))
+    bodies = {"m1": '["a"]', "m2": "[]", "m3": '["b"]'}
+    records = [record(body, messageId=name, **PLAIN) for name, body in bodies.items()]
+    response = app.lambda_handler()({"Records": records}, FakeLambdaContext(60))
+    assert [each["itemIdentifier"] for each in response["batchItemFailures"]] == list(bodies)
+
+
 @pytest.mark.parametrize("key", [None, str])
 def test_an_event_is_freed_without_the_garbage_collector(key):
     class Records(list): ...

@@ -326,3 +326,26 @@ def test_each_invocation_sees_its_callers_context_and_changes_nothing_in_it(fed)
     probe = fed(behave)
     assert [copy_context().run(invoke, name) for name in "ab"] == ["a", "b"]
     assert seen == ["a", "a", "b", "b"]
+
+
+def test_a_handler_that_is_cancelled_at_the_cutoff_unwinds_before_the_function_returns(fed):
+    unwound = []
+
+    async def hangs(batch, context):
+        try:
+            await asyncio.sleep(60)
+        finally:
+            unwound.append(batch[0])
+
+    side = Probe(hangs, name="side")
+    probe = fed(lambda batch, context: side.writer.write(7), app=side.app)
+    with pytest.raises(InvocationError, match="not handled in time"):
+        call(probe.app, 1)
+    assert unwound == [7]
+
+
+def test_a_task_that_a_handler_starts_begins_in_the_same_invocation(fed):
+    tasks = []
+    probe = fed(lambda batch, context: tasks.append(asyncio.create_task(asyncio.sleep(0))))
+    assert call(probe.app, 1) == []
+    assert [task.done() for task in tasks] == [True]

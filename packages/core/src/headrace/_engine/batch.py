@@ -63,7 +63,7 @@ class Batch(Struct, eq=False):
 
     known_entries: list[Entry] | None = None
     passed: bool = False
-    """Every item is handled."""
+    """Every item is handled. That is final: nothing then looks at the entries' verdicts."""
 
     # The rest is about one call of the handler. A further call gets a new `part`.
     ended: bool = False

@@ -1,4 +1,4 @@
-"""What a failure does to the later items of its key. This is the only place that says."""
+"""What a failure does to the later items of its key. Steps and sources all ask here."""
 
 import math
 from collections.abc import Hashable, Iterable

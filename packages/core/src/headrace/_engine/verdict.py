@@ -34,7 +34,7 @@ UNTRIED: Final = Verdict(AGAIN, delay=0)
 """Every item starts with this, so whatever interrupts it leaves it unacknowledged."""
 
 SKIPPED: Final = Verdict(AGAIN, delay=0)
-"""Its batch ended before it had a full turn."""
+"""Its batch ended before it had a full turn. Unlike an `UNTRIED` item, no step will run it."""
 
 POSTPONED: Final = Verdict(AGAIN)
 """It cannot run just now, for instance because the circuit breaker is open."""

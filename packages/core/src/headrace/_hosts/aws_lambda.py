@@ -52,7 +52,7 @@ class LambdaHandler:
             loop = _loop_of(os.getpid())
             host, spec, records = self._read(event, context, loop)
             try:
-                if not host.is_warm([spec]):
+                if not host.start_if_warm([spec]):
                     loop.run_until_complete(host.warm_up([spec]))
                 _begin(host, spec, records)
                 loop.stop()
@@ -62,6 +62,8 @@ class LambdaHandler:
                 return self._respond(host, spec, records)
             finally:
                 host.close()
+                if asyncio.all_tasks(loop):  # let what was cancelled unwind before Lambda freezes
+                    loop.run_until_complete(asyncio.sleep(0))
 
     async def invoke(self, event: Any, context: LambdaContext) -> Any:
         """Handle an event on the running loop."""

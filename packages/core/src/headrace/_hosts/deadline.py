@@ -38,8 +38,8 @@ class DeadlineHost(Host):
         self._problem: InvocationError | None = None
         runtime.enter(self)
 
-    def is_warm(self, fed: Sequence[ChannelSpec]) -> bool:
-        """Whether `warm_up` can be left out."""
+    def start_if_warm(self, fed: Sequence[ChannelSpec]) -> bool:
+        """True if all was made before, so that `warm_up` can be left out."""
         recipes, pipelines = self.wiring.recipes, self.resources.pipelines
         for spec in (*self.wiring.local, *fed):
             if recipes[spec.options.name] not in pipelines:
@@ -48,7 +48,7 @@ class DeadlineHost(Host):
         return True
 
     async def warm_up(self, fed: Sequence[ChannelSpec]) -> None:
-        if self.is_warm(fed):
+        if self.start_if_warm(fed):
             return
         margin = min(spec.options.safety_margin for spec in fed or self.wiring.local)
         async with until(self._end - margin / 2):

@@ -115,11 +115,9 @@ class Resources:
         self, owner: object, role: str, opener: Callable[[], AbstractAsyncContextManager[T]]
     ) -> T:
         key = id(owner), role
-        if key not in self._opened:
-            async with self._opening.setdefault(key, asyncio.Lock()):
-                if key not in self._opened:
-                    opened = await self._scope.stack.enter_async_context(opener())
-                    self._opened[key] = owner, opened
+        async with self._opening.setdefault(key, asyncio.Lock()):
+            if key not in self._opened:
+                self._opened[key] = owner, await self._scope.stack.enter_async_context(opener())
         value: T = self._opened[key][1]
         return value
 

@@ -54,7 +54,8 @@ class _RecordBuffer(PlainBuffer):
         with suppress(Exception):  # `decode` meets that record again, and says what is wrong
             items.extend(map(self._load, bodies))
         try:
-            keys = list(map(self._key, items)) if self._key else []
+            # Not `map`, which would take a key function's StopIteration for the end.
+            keys = [key(item) for item in items] if (key := self._key) else []
             "".join(keys)  # the quickest check that each is text
         except Exception:
             return [], []

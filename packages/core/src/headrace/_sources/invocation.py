@@ -72,6 +72,5 @@ class InvocationSource:
     def take_unsettled(self) -> list[Entry]:
         """Call it once the dispatcher is closed. The entries are in the order of arrival."""
         buffer, self.dispatcher.buffer = self.dispatcher.buffer, _EMPTY
-        if len(buffer):
-            self._unsettled += buffer.clear()
-        return sorted(self._unsettled, key=lambda entry: entry.number)
+        left = self._unsettled + buffer.clear() if len(buffer) else self._unsettled
+        return left and sorted(left, key=lambda entry: entry.number)

@@ -8,6 +8,7 @@ from headrace._declare.policies import Parallel
 from headrace._engine.batch import Batch
 from headrace._engine.entry import Entry
 from headrace._engine.isolation import Call, call_isolated
+from headrace._engine.key_order import Stops
 from headrace._engine.tasks import spawn
 from headrace._steps.attempt import EXITS, Halted
 
@@ -29,7 +30,7 @@ def in_parallel(call: Call, settings: Parallel) -> Call:
                 chunk = batch.part(series[start : start + size])
                 await call_isolated(call, chunk)
                 rejected.update(chunk.rejected or {})
-                if chunk.rejected and series[0].order_key is not None:
+                if Stops.of(chunk.rejected or ()):
                     return  # the rest of this key is held back
 
         async def work() -> None:

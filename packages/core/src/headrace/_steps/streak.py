@@ -25,7 +25,7 @@ def in_streaks(call: Call, buffer: PlainBuffer, waiting_writers: Sized) -> Step:
             while True:
                 context = copy_context()  # as `call_isolated` does
                 context.run(set_call, batch)
-                steps = call(batch).__await__()
+                steps = context.run(call, batch).__await__()
                 if (waiting := context.run(next, steps, ENDED)) is not ENDED or batch.sends:
                     await rest_of(context, steps, waiting, batch)
                     break
