@@ -46,8 +46,11 @@ class Buffer(ABC):
     def put(self, item: Any, key: Hashable, now: float) -> None: ...
 
     @abstractmethod
-    def allow_quiet_writes(self, capacity: int) -> None:
-        """Set `quiet`, until the next change. Call it once the dispatcher has been woken."""
+    def allow_quiet_writes(self, capacity: int) -> bool:
+        """Set `quiet`, until the next change. Call it after each put, once the dispatcher is woken.
+
+        True if the writes will count as made just now, so `quiet` must end with the loop's turn.
+        """
 
     @abstractmethod
     def due_at(self) -> float:
@@ -92,7 +95,6 @@ class PlainBuffer(Buffer):
         return self.base + len(self.items)
 
     def put(self, item: Any, key: Hashable, now: float) -> None:
-        self.quiet = 0
         if not (len(self.items) - self.head) % self.batch_size:
             self._short_since = now
         self.items.append(item)
@@ -109,15 +111,18 @@ class PlainBuffer(Buffer):
             self._short_since = now
         return count
 
-    def allow_quiet_writes(self, capacity: int) -> None:
-        """Let writers skip ahead to the next item that starts a batch, or makes one due."""
+    def allow_quiet_writes(self, capacity: int) -> bool:
+        """Let writers skip ahead to the next item that makes a batch due, or needs a time."""
         size = len(self.items) - self.head
+        timed = size >= self.batch_size and 0 < self._interval < math.inf
         if size < self.batch_size:
             self.quiet = self.batch_size - size - 1
-        elif 0 < self._interval < math.inf:
+        elif timed and (size - 1) % self.batch_size:
             self.quiet = min(-size % self.batch_size, capacity - size)
         else:
             self.quiet = capacity - size
+            return timed
+        return False
 
     def due_at(self) -> float:
         size = len(self.items) - self.head

@@ -44,17 +44,15 @@ class KeyedBuffer(Buffer):
     def put(self, item: Any, key: Hashable, now: float) -> None:
         self._unseen.append((self._arrived, key, item, now))
         self._arrived += 1
-        self.quiet = 0
 
     def extend(self, items: Sequence[Any], keys: Sequence[Hashable], now: float) -> None:
         self._unseen += zip(count(self._arrived), keys, items, repeat(now))
         self._arrived += len(items)
-        self.quiet = 0
 
-    def allow_quiet_writes(self, capacity: int) -> None:
+    def allow_quiet_writes(self, capacity: int) -> bool:
         # Rows stay unseen only while no slot is looking for work, and the next to look will tell.
-        if self._unseen:
-            self.quiet = capacity - len(self)
+        self.quiet = capacity - len(self) if self._unseen else 0
+        return False
 
     def due_at(self) -> float:
         if len(self._next) < self.batch_size:
@@ -82,8 +80,7 @@ class KeyedBuffer(Buffer):
         unseen, busy = self._unseen, self.busy
         if not busy:  # then none needs a look
             rows += starmap(unseen.popleft, repeat((), min(room, len(unseen))))
-            room = 0
-        while room and unseen:
+        while busy and room and unseen:
             row = unseen.popleft()
             if row[1] in busy:
                 self._parked.setdefault(row[1], deque()).append(row)

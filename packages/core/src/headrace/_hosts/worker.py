@@ -101,7 +101,7 @@ class Worker(Host):
             source.dispatcher.holds.lift(Hold.STARTING)
         if self.state is State.RUNNING and self.telemetry is None:
             for name, local in self.local_sources.items():
-                self.runtime.channels[name].writer.attach(local, local.buffer)
+                self.runtime.channels[name].writer.attach(local, local.dispatcher)
 
     async def _subscribe(self) -> None:
         for spec in self.wiring.fed:

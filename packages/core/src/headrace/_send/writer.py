@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from threading import get_ident
 from typing import Any, Protocol
 
-from headrace._engine.buffer import Buffer, PlainBuffer
+from headrace._checks import key_of
+from headrace._engine.buffer import PlainBuffer
+from headrace._engine.dispatcher import Dispatcher
 from headrace._errors import HeadraceError
 from headrace._send.target import WriteOptions, WriteTarget, write_options
 from headrace.ports import Headers
@@ -29,21 +31,21 @@ class WriterHost(Protocol):
 
 
 class ChannelWriter:
-    __slots__ = ("_plain", "_target", "_thread", "find_host", "name")
+    __slots__ = ("_buffer", "_key", "_now", "_target", "_thread", "find_host", "name")
 
     def __init__(self, name: str, find_host: Callable[[str], WriterHost]) -> None:
         self.name = name
         self.find_host = find_host
         self.detach()
 
-    def attach(self, target: WriteTarget, buffer: Buffer) -> None:
+    def attach(self, target: WriteTarget, dispatcher: Dispatcher) -> None:
         """Skip the search for the host, while there is one and it takes every write."""
-        self._target = target
-        self._plain = buffer if isinstance(buffer, PlainBuffer) else _NEVER_QUIET
+        self._target, self._key, self._now = target, dispatcher.options.key, dispatcher.now
+        self._buffer: Any = dispatcher.buffer
         self._thread: int | None = get_ident()
 
     def detach(self) -> None:
-        self._thread, self._plain = None, _NEVER_QUIET
+        self._thread, self._buffer = None, _NEVER_QUIET
 
     def _host(self) -> WriterHost:
         host = self.find_host(self.name)
@@ -71,16 +73,18 @@ class ChannelWriter:
         priority: int | None = None,
     ) -> None:
         if id is None and headers is None and delay is None and priority is None:
-            buffer = self._plain
+            buffer = self._buffer
             if buffer.quiet and self._thread == get_ident():
                 buffer.quiet -= 1
-                buffer.items.append(item)
+                if self._key is None:
+                    buffer.items.append(item)
+                else:
+                    buffer.put(item, key_of(self._key, item), self._now())
                 return
             options = None
         else:
             options = write_options(id, headers, delay, priority)
-        target = self._target if self._thread == get_ident() else self._find_target()
-        if (waiting := target.write(item, options)) is not None:
+        if (waiting := self._find_target().write(item, options)) is not None:
             await waiting
 
     async def write_many(self, items: Iterable[Any], options: WriteOptions | None = None) -> None:

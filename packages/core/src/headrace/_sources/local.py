@@ -86,12 +86,8 @@ class LocalSource:
     def write(self, item: Any, options: WriteOptions | None) -> Awaitable[None] | None:
         if options is not None:
             refuse_scheduling(self._options.name, options)
-        key_function, buffer = self._key, self.buffer
-        key = None if key_function is None else key_of(key_function, item)
-        if (quiet := buffer.quiet) and options is None:
-            buffer.put(item, key, self._now())
-            buffer.quiet = quiet - 1
-        elif len(self.buffer) < self._capacity:
+        key = None if self._key is None else key_of(self._key, item)
+        if len(self.buffer) < self._capacity:
             self._put(item, key, options)
         elif self._mode == "wait":
             return self._wait_for_room(item, key, options)
@@ -163,7 +159,8 @@ class LocalSource:
         else:
             buffer.add(named_entry(item, buffer.next_number, key, options), self._now())
         self.dispatcher.wake()
-        buffer.allow_quiet_writes(self._capacity)
+        if buffer.allow_quiet_writes(self._capacity):
+            self.dispatcher.host.loop.call_soon(setattr, buffer, "quiet", 0)
 
     def _drop_for(self, item: Any, key: str | None, options: WriteOptions | None) -> None:
         buffer, dropped = self.buffer, item
