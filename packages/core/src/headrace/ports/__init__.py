@@ -3,6 +3,13 @@
 In these docstrings, *core* is the `headrace` package, which calls the adapter.
 """
 
+from headrace.ports._abilities import (
+    ByteBounded,
+    ByteBoundedJobs,
+    PartitionOwner,
+    Pingable,
+    capacity_bytes_of,
+)
 from headrace.ports._claims import Claim, ClaimStore
 from headrace.ports._commits import CommitTracker, LogReceipt
 from headrace.ports._consumer import (
@@ -32,6 +39,8 @@ from headrace.ports._rules import Diagnosable, Diagnostic, Identifiable, Role
 __all__ = [
     "ID_HEADER",
     "NO_HEADERS",
+    "ByteBounded",
+    "ByteBoundedJobs",
     "Claim",
     "ClaimStore",
     "CommitTracker",
@@ -56,6 +65,8 @@ __all__ = [
     "Ordering",
     "Outcome",
     "Outgoing",
+    "PartitionOwner",
+    "Pingable",
     "Producer",
     "ReceiveLimits",
     "Release",
@@ -66,4 +77,5 @@ __all__ = [
     "Subscription",
     "SubscriptionContext",
     "TakenJobs",
+    "capacity_bytes_of",
 ]

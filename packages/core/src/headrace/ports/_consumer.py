@@ -33,6 +33,12 @@ class ReceiveLimits(Struct, frozen=True, kw_only=True):
     ordering: Ordering = Ordering.NONE
     """The order in which the broker promises to deliver messages."""
 
+    max_deliveries: int | None = None
+    """After how many deliveries the broker gives a message up. None if never, or if not known."""
+
+    free_releases: bool = False
+    """True if a delivery does not count as an attempt when it is released without an `error`."""
+
 
 class Release(Struct, frozen=True):
     """A request to give one message back to its queue, so that it is delivered again."""
@@ -74,7 +80,10 @@ class SubscriptionContext(Protocol):
         """
 
     def report_lag(self, seconds: float) -> None:
-        """Report how many seconds the slowest partition is behind. `App.health` shows it."""
+        """Report the age in seconds of the oldest unsettled record, or 0. `App.health` shows it.
+
+        Records that were not yet fetched count too. Report it again every few seconds.
+        """
 
     def report_error(self, error: Exception) -> None:
         """Report an error in a background task. Core logs it, and `App.health` shows it."""

@@ -55,7 +55,13 @@ class JobSubscription:
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._interrupted = False
-        self.limits = ReceiveLimits(max_messages=MAX_CALL, max_receipts=MAX_CALL, lease=lease)
+        self.limits = ReceiveLimits(
+            max_messages=MAX_CALL,
+            max_receipts=MAX_CALL,
+            lease=lease,
+            max_deliveries=max_deliveries,
+            free_releases=True,
+        )
 
     def wake(self) -> None:
         if not self._changed.is_set():

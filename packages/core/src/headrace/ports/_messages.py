@@ -117,6 +117,13 @@ class Delivery(Struct, frozen=True, gc=False):
     Core sends these, rather than `body` and `headers`, to a dead-letter transport.
     """
 
+    leased_at: float | None = None
+    """The event loop's `time()` just before the request that leased the message was sent.
+
+    Core counts the lease from then, so it notices a reply that was held up for longer than the
+    lease. If this is None, core counts from when `receive` returns.
+    """
+
 
 class Failure(Struct, frozen=True):
     """Why one message or receipt in a call failed, while the others may have succeeded."""
