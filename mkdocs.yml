@@ -37,6 +37,7 @@ nav:
   - tutorial.md
   - Using it:
       - channels.md
+      - items.md
       - hosts.md
       - guarantees.md
       - failures.md

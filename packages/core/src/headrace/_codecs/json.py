@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin
 
 import msgspec
 import msgspec.inspect
 
+from headrace._checks import require
+from headrace._codecs.hints import types_within
 from headrace._errors import DecodeError, InvalidMessageError
 from headrace.ports import NO_HEADERS, Headers
 from headrace.ports._codec import Codec
@@ -15,8 +18,7 @@ from headrace.ports._codec import Codec
 T = TypeVar("T")
 
 _UNSET: Any = object()
-_MAY_QUOTE = ("assertion_error", "union_tag_invalid", "value_error")  # of pydantic's errors
-_QUOTED_VALUE = re.compile(r"(?<=value) .*?(?= - at `\$|$)", re.DOTALL)
+_CHECKING = ContextVar("checking", default=True)  # not an argument, as it must pass any wrapper
 
 
 class Json(Generic[T]):
@@ -24,27 +26,53 @@ class Json(Generic[T]):
 
     Without an argument it takes the channel's item type. pydantic models are validated by
     pydantic, and all else by msgspec. Unknown fields are ignored. `T | None` takes tombstones.
+    An item that would be read as a different one is refused when it is written.
+    `strict=False` also reads `1200.0` and `"1200"` as an `int`.
     """
 
-    def __init__(self, item_type: type[T] | Any = _UNSET) -> None:
+    def __init__(self, item_type: type[T] | Any = _UNSET, *, strict: bool = True) -> None:
+        require(isinstance(strict, bool), "Json strict", strict, "True or False")
         self._bound = item_type is not _UNSET
-        kind = item_type if self._bound else Any
+        self._strict = strict
+        self._kind = kind = item_type if self._bound else Any
         members = union_members(kind)
         self._nullable = NoneType in members
         self._classes = members if all(map(_is_record_class, members)) else None
+        self._format = _format(kind, [m for m in members if m is not NoneType])
         self._dump: Callable[[Any], bytes]
         self._load: Callable[[bytes], T]
-        self._dump, self._load = _converters(kind, [m for m in members if m is not NoneType])
+        self._dump, self._load = _converters(kind, self._format, strict)
+        if any(get_origin(each) is Annotated for each in types_within(kind)):
+            from headrace._codecs.constraints import constrained
+
+            self._load = constrained(self._load, kind, self._format)
+        # Made at the first write, so that a process that only reads never pays for them.
+        self._is_sure: Callable[[Any], bool] = lambda item: False
+        self._checked_dump: Callable[[Any], bytes] | None = None
 
     def for_type(self, item_type: Any) -> "Json[Any]":
-        return self if self._bound else Json(item_type)
+        return self if self._bound else Json(item_type, strict=self._strict)
 
     def encode(self, item: T) -> tuple[bytes | None, Headers]:
+        if item is None and self._nullable:
+            return None, NO_HEADERS
+        try:
+            if self._is_sure(item):
+                return self._dump(item), NO_HEADERS
+        except Exception:
+            pass  # the long way says why
         if self._classes is not None and not isinstance(item, self._classes):
-            # pydantic would send it as {}, and anything else would fail only at the consumer.
             expected = " | ".join(each.__name__ for each in self._classes)
             raise InvalidMessageError(f"the channel carries {expected}, not {type(item).__name__}")
-        return None if item is None and self._nullable else self._dump(item), NO_HEADERS
+        if not (self._bound and _CHECKING.get()):
+            return self._dump(item), NO_HEADERS
+        if self._checked_dump is None:
+            from headrace._codecs.round_trip import checked
+            from headrace._codecs.shortcut import sure_test
+
+            self._is_sure = sure_test(self._kind, self._format)
+            self._checked_dump = checked(self._kind, self._format, self._dump, self._read)
+        return self._checked_dump(item), NO_HEADERS
 
     def decode(self, body: bytes | None, headers: Headers) -> Sequence[T]:
         if body is None:
@@ -58,9 +86,12 @@ class Json(Generic[T]):
         except UnicodeDecodeError as error:
             reason = f"the body is not UTF-8 (byte {error.start}); take bytes, or declare a codec"
         except msgspec.DecodeError as error:
-            reason = _QUOTED_VALUE.sub("", str(error))
+            reason = _msgspec_reason(error, self._strict)
         # Raised out here, so that no cause that holds the body reaches the log.
         raise DecodeError(reason)
+
+    def _read(self, body: bytes) -> T:
+        return self.decode(body, NO_HEADERS)[0]
 
 
 def bind(codec: Codec[Any] | None, item_type: Any) -> Codec[Any]:
@@ -71,9 +102,18 @@ def bind(codec: Codec[Any] | None, item_type: Any) -> Codec[Any]:
     return codec if for_type is None else for_type(item_type)
 
 
+def encode_unchecked(codec: Codec[Any], item: Any) -> tuple[bytes | None, Headers]:
+    """Encode an item that may well be bad, such as a dead letter, without reading it back."""
+    token = _CHECKING.set(False)
+    try:
+        return codec.encode(item)
+    finally:
+        _CHECKING.reset(token)
+
+
 def text_loader(codec: Codec[Any]) -> Callable[[Any], Any] | None:
     """From JSON text straight to its one item, if the codec is that simple. It raises anything."""
-    return codec._load if type(codec) is Json and codec._load not in (bytes, bytes.decode) else None
+    return codec._load if type(codec) is Json and codec._format not in ("bytes", "str") else None
 
 
 def union_members(kind: Any) -> tuple[Any, ...]:
@@ -88,26 +128,36 @@ def _is_record_class(kind: Any) -> bool:
     return kind is NoneType or (isinstance(kind, type) and any(hasattr(kind, m) for m in marks))
 
 
-def _converters(
-    kind: Any, members: list[Any]
-) -> tuple[Callable[[Any], bytes], Callable[[bytes], Any]]:
-    if members == [bytes]:
-        return lambda item: bytes(memoryview(item)), bytes
-    if members == [str]:
-        return str.encode, bytes.decode
+def _format(kind: Any, members: list[Any]) -> str:
+    """The library that makes the bodies, or "bytes" or "str" for an item that is its own body."""
+    if members in ([bytes], [str]):
+        return str(members[0].__name__)
     if _names_pydantic(kind):
-        return _pydantic_converters(kind)
+        return "pydantic"
     foreign = list(_foreign_classes(msgspec.inspect.type_info(kind), set()))
     if any(map(_names_pydantic, foreign)):
-        return _pydantic_converters(kind)
+        return "pydantic"
     if foreign:
         raise TypeError(f"{foreign[0].__qualname__} has no JSON form")
-    return msgspec.json.Encoder().encode, msgspec.json.Decoder(kind).decode
+    return "msgspec"
+
+
+def _converters(
+    kind: Any, form: str, strict: bool
+) -> tuple[Callable[[Any], bytes], Callable[[bytes], Any]]:
+    if form == "bytes":
+        return lambda item: bytes(memoryview(item)), bytes
+    if form == "str":
+        return str.encode, bytes.decode
+    if form == "msgspec":
+        return msgspec.json.Encoder().encode, msgspec.json.Decoder(kind, strict=strict).decode
+    from headrace._codecs.with_pydantic import converters
+
+    return converters(kind, strict)
 
 
 def _names_pydantic(kind: Any) -> bool:
-    kind = getattr(kind, "__value__", kind)
-    return hasattr(kind, "__pydantic_core_schema__") or any(map(_names_pydantic, get_args(kind)))
+    return any(hasattr(each, "__pydantic_core_schema__") for each in types_within(kind))
 
 
 def _foreign_classes(info: Any, seen: set[int]) -> Iterator[type]:
@@ -126,26 +176,12 @@ def _foreign_classes(info: Any, seen: set[int]) -> Iterator[type]:
             yield from _foreign_classes(part, seen)
 
 
-def _pydantic_converters(kind: Any) -> tuple[Callable[[Any], bytes], Callable[[bytes], Any]]:
-    import pydantic
-
-    adapter = pydantic.TypeAdapter(kind)
-
-    def load(body: bytes) -> Any:
-        try:
-            return adapter.validate_json(body)
-        except pydantic.ValidationError as error:
-            # pydantic's own text quotes the input.
-            reasons = [
-                f"{each['type'] if each['type'] in _MAY_QUOTE else each['msg']} "
-                f"- at `{'.'.join(['$', *map(_path_step, each['loc'])])}`"
-                for each in error.errors(include_input=False)[:5]
-            ]
-        raise DecodeError("; ".join(reasons))
-
-    return lambda item: adapter.dump_json(item, by_alias=True, round_trip=True), load
-
-
-def _path_step(step: int | str) -> str:
-    """A field's name or an index. Any other key of a mapping is data."""
-    return str(step) if isinstance(step, int) or step.isidentifier() else "[...]"
+def _msgspec_reason(error: Exception, strict: bool) -> str:
+    """msgspec's text, without the value."""
+    if (cause := error.__cause__) is not None:  # the text is the item's own, and may quote anything
+        place = str(error).removeprefix(str(cause)) if str(error).startswith(str(cause)) else ""
+        return f"the item's own check raised {type(cause).__name__}{place}"
+    reason = re.sub(r"(?s)(?<=value) .*?(?= - at `\$|$)", "", str(error))
+    if strict and re.match(r"Expected `[^`]*\bint\b[^`]*`, got `float`", reason):
+        return f"{reason}; Json(strict=False) takes a float that is a whole number"
+    return reason

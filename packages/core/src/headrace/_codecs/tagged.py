@@ -1,7 +1,7 @@
 """A union of item types, told apart by a header."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 from headrace._checks import require, type_name
 from headrace._codecs.json import Json, union_members
@@ -10,14 +10,20 @@ from headrace.ports import Headers
 
 
 class Tagged:
-    """Carries a union by a header, both ways: `Tagged({"OrderPlaced": OrderPlaced, ...})`."""
+    """Carries a union by a header, both ways: `Tagged({"OrderPlaced": OrderPlaced, ...})`.
 
-    def __init__(self, types: Mapping[str, Any], header: str = "detail-type") -> None:
+    `strict` is as for `Json`.
+    """
+
+    def __init__(
+        self, types: Mapping[str, Any], header: str = "detail-type", *, strict: bool = True
+    ) -> None:
         require(bool(types), "Tagged types", types, "a mapping of at least one tag to its class")
+        self._untyped: Json[Any] = Json(strict=strict)
         self._header = header
         self._types = dict(types)
         self._codecs: dict[str, Json[Any]] = {}
-        self._tags = {kind: tag for tag, kind in reversed(self._types.items())}
+        self._tags = {_bare(kind): tag for tag, kind in reversed(self._types.items())}
 
     def for_type(self, item_type: Any) -> "Tagged":
         members = union_members(item_type)
@@ -29,7 +35,7 @@ class Tagged:
 
     def _codec(self, tag: str) -> Json[Any]:
         if tag not in self._codecs:
-            self._codecs[tag] = Json(self._types[tag])
+            self._codecs[tag] = self._untyped.for_type(self._types[tag])
         return self._codecs[tag]
 
     def encode(self, item: Any) -> tuple[bytes | None, Headers]:
@@ -46,6 +52,10 @@ class Tagged:
             found = "is missing" if tag is None else f"is {tag[:100]!r}"
             raise DecodeError(f"header {self._header!r} {found}; Tagged knows {list(self._types)}")
         return self._codec(tag).decode(body, headers)
+
+
+def _bare(kind: Any) -> Any:
+    return get_args(kind)[0] if get_origin(kind) is Annotated else kind
 
 
 def _covers(member: Any, kind: Any) -> bool:

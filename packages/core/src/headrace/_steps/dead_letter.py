@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from msgspec import structs
 
+from headrace._codecs.json import encode_unchecked
 from headrace._declare.policies import DeadLetter, DeadLetterFunction
 from headrace._engine.entry import Entry, ids_of
 from headrace._engine.isolation import handler_batch
@@ -101,7 +102,7 @@ def _message(
     """The plainest form that the target can carry, and the headers to add where they fit."""
     body, headers = _as_it_came(entry.message)
     if entry.in_process:
-        body, added = codec.encode(entry.item)
+        body, added = encode_unchecked(codec, entry.item)
         headers = {**headers, **added}
     # The id goes as a header: as an id, the target could take it for a duplicate and drop it.
     extras = {**headers, REASON_HEADER: describe(entry.verdict.error), ID_HEADER: entry.message.id}

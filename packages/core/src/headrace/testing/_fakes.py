@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from headrace._codecs.json import bind
+from headrace._codecs.json import bind, encode_unchecked
 from headrace._codecs.tagged import Tagged
 from headrace._errors import ChannelClosedError, HeadraceError
 from headrace.ports import NO_HEADERS, Headers
@@ -19,7 +19,7 @@ T = TypeVar("T")
 def encode(item: object, codec: Codec[Any] | None = None) -> tuple[bytes | None, Headers]:
     """Return the body and headers that a channel of this item's type would send for it."""
     kind = object if isinstance(codec, Tagged) else type(item)
-    return bind(codec, kind).encode(item)
+    return encode_unchecked(bind(codec, kind), item)
 
 
 class Write(Struct, Generic[T], frozen=True):
