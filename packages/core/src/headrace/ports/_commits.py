@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from headrace.ports._abilities import DEFAULT_CAPACITY_BYTES
 from headrace.ports._messages import Failure, Outcome
 
 
@@ -20,17 +21,20 @@ class LogReceipt(Struct, eq=False, gc=False):
 
     _epoch: object
     _settled: bool = False
+    _size: int = 0
+    _written_at: float | None = None
 
 
 class _Assignment:
     """The state of one partition, from when it is assigned until it is unassigned."""
 
-    __slots__ = ("epoch", "unsaved", "window")
+    __slots__ = ("epoch", "unsaved", "unsettled_bytes", "window")
 
     def __init__(self) -> None:
         self.epoch = object()  # receipts hold this and not the assignment, to make no cycle
         self.window: deque[LogReceipt] = deque()  # from the first unsettled record on
         self.unsaved: LogReceipt | None = None
+        self.unsettled_bytes = 0
 
 
 class CommitTracker:
@@ -41,40 +45,76 @@ class CommitTracker:
 
     The tracker goes by the order of the calls to `track`. It never compares positions, so they may
     have gaps.
+
+    It also shares the channel's `capacity` and `capacity_bytes` between the partitions.
     """
 
-    def __init__(self, *, capacity: int, batch_size: int) -> None:
+    def __init__(
+        self, *, capacity: int, batch_size: int, capacity_bytes: int = DEFAULT_CAPACITY_BYTES
+    ) -> None:
         self._capacity = capacity
+        self._capacity_bytes = capacity_bytes
+        self._unsettled_bytes = 0
         # However many partitions there are, one that is busy alone can still fill a batch.
         self._least_share = max(1, min(batch_size, capacity // 2))
         self._assignments: dict[str, _Assignment] = {}
 
     def assign(self, partition: str) -> None:
         """Start tracking a partition. Receipts from an earlier assignment of it become stale."""
+        self.unassign(partition)
         self._assignments[partition] = _Assignment()
 
     def unassign(self, partition: str) -> None:
         """Stop tracking a partition. Its receipts become stale."""
-        self._assignments.pop(partition, None)
+        if (assignment := self._assignments.pop(partition, None)) is not None:
+            self._unsettled_bytes -= assignment.unsettled_bytes
 
     def room(self, partition: str) -> int:
         """Return how many more records the adapter may deliver from this partition.
 
         Each partition has a share of `capacity`. Its first unsettled record, and every record
-        delivered after that one, count against the share.
+        delivered after that one, count against the share. The answer is also 0 while the partition
+        has no `room_in_bytes`.
         """
+        if not self.room_in_bytes(partition):
+            return 0
         share = max(self._capacity // len(self._assignments), self._least_share)
         return max(0, share - len(self._assignments[partition].window))
+
+    def room_in_bytes(self, partition: str) -> int:
+        """Return how much of this partition's share of `capacity_bytes` is free.
+
+        While that is above 0, the adapter may deliver the next record whatever its size. Only
+        unsettled records count. The shares are equal, but any partition may go past its own while
+        all of them together hold less than half of `capacity_bytes`.
+        """
+        share = max(1, self._capacity_bytes // len(self._assignments))
+        own_room = share - self._assignments[partition].unsettled_bytes
+        # However many partitions there are, one that is busy alone can still fill a batch.
+        common_room = self._capacity_bytes // 2 - self._unsettled_bytes
+        return max(0, own_room, common_room)
+
+    def unsettled_since(self, partition: str) -> float | None:
+        """Return the `written_at` of this partition's first unsettled record, if there is one."""
+        window = self._assignments[partition].window
+        return window[0]._written_at if window else None
 
     def is_settled(self, partition: str) -> bool:
         """Return whether every record delivered from this partition is settled."""
         return not self._assignments[partition].window
 
-    def track(self, partition: str, position: Any) -> LogReceipt:
-        """Return the receipt for a record that is being delivered. Call it in partition order."""
+    def track(
+        self, partition: str, position: Any, size: int = 0, written_at: float | None = None
+    ) -> LogReceipt:
+        """Return the receipt for a record that is being delivered. Call it in partition order.
+
+        `size` is the length of the record's body, and `written_at` is its time in epoch seconds.
+        """
         assignment = self._assignments[partition]
-        receipt = LogReceipt(partition, position, assignment.epoch)
+        receipt = LogReceipt(partition, position, assignment.epoch, False, size, written_at)
         assignment.window.append(receipt)
+        assignment.unsettled_bytes += size
+        self._unsettled_bytes += size
         return receipt
 
     def settle(self, receipts: Iterable[LogReceipt]) -> list[Outcome]:
@@ -88,7 +128,10 @@ class CommitTracker:
             if assignment is None or assignment.epoch is not receipt._epoch:
                 outcomes.append(Failure(f"partition {receipt.partition!r} was reassigned"))
                 continue
-            receipt._settled = True
+            if not receipt._settled:
+                receipt._settled = True
+                assignment.unsettled_bytes -= receipt._size
+                self._unsettled_bytes -= receipt._size
             window = assignment.window
             while window and window[0]._settled:
                 assignment.unsaved = window.popleft()

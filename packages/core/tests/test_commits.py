@@ -1,0 +1,62 @@
+"""How a log's partitions share `capacity_bytes`, and how old their unsettled records are."""
+
+import pytest
+
+from headrace.ports import CommitTracker
+
+
+def tracker_of(partitions, capacity_bytes=1000):
+    tracker = CommitTracker(capacity=10_000, batch_size=1, capacity_bytes=capacity_bytes)
+    for partition in partitions:
+        tracker.assign(partition)
+    return tracker
+
+
+def fill(tracker, partition, size):
+    receipts = []
+    while tracker.room(partition):
+        receipts.append(tracker.track(partition, len(receipts), size))
+    return receipts
+
+
+def test_a_partition_that_is_alone_has_all_the_bytes():
+    assert len(fill(tracker_of("a"), "a", 10)) == 100
+
+
+def test_stuck_partitions_borrow_up_to_half_between_them_and_the_rest_keep_their_shares():
+    tracker = tracker_of("abcdefghij")
+    assert [len(fill(tracker, partition, 10)) for partition in "abc"] == [50, 10, 10]
+    assert tracker.room_in_bytes("d") == 100
+
+
+@pytest.mark.parametrize("capacity_bytes", [1, 1000])
+def test_one_record_is_allowed_whatever_its_size(capacity_bytes):
+    tracker = tracker_of("ab", capacity_bytes)
+    assert [len(fill(tracker, partition, 5000)) for partition in "ab"] == [1, 1]
+
+
+def test_a_record_settled_behind_a_stuck_one_frees_its_bytes_once():
+    tracker = tracker_of("a")
+    _, *later = fill(tracker, "a", 100)
+    tracker.settle(later + later)
+    assert tracker.room_in_bytes("a") == 900
+
+
+@pytest.mark.parametrize("end", ["assign", "unassign"])
+def test_the_bytes_of_an_assignment_end_with_it(end):
+    tracker = tracker_of("abcd")
+    stale = fill(tracker, "a", 100)
+    getattr(tracker, end)("a")
+    assert tracker.room_in_bytes("b") == 500
+    tracker.settle(stale)
+    assert tracker.room_in_bytes("b") == 500
+
+
+def test_a_partition_is_as_old_as_its_first_unsettled_record():
+    tracker = tracker_of("a")
+    first, second, third = (tracker.track("a", n, written_at=100.0 + n) for n in range(3))
+    times = []
+    for receipt in (second, first, third):
+        tracker.settle([receipt])
+        times.append(tracker.unsettled_since("a"))
+    assert times == [100, 102, None]
