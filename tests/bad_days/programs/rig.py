@@ -1,0 +1,22 @@
+"""What the test gives a program: a queue, and a journal to report in."""
+
+import json
+import os
+
+from headrace_sql import SqlStore
+from headrace_sqs import SqsQueue
+
+
+def transport(address=None):
+    """The queue that the program was started on."""
+    address = address or json.loads(os.environ["BAD_DAY_QUEUE"])
+    if "url" in address:
+        return SqlStore(address["url"]).queue(address["name"], **address["options"])
+    return SqsQueue(address["name"], wait_time=1)
+
+
+def note(topic, *values):
+    """Add values to the journal in one write, so that processes cannot mix their lines."""
+    lines = "".join(json.dumps([topic, value]) + "\n" for value in values)
+    with open(os.environ["BAD_DAY_JOURNAL"], "ab", buffering=0) as journal:
+        journal.write(lines.encode())

@@ -1,0 +1,85 @@
+"""One view of a queue for the tests, whichever server holds it. Bodies are bytes."""
+
+import asyncio
+import json
+import uuid
+
+from headrace import App, producer_channel
+from headrace_sql import SqlStore
+
+from .programs.rig import transport
+
+
+class Queue:
+    address: dict
+
+    def transport(self):
+        return transport(self.address)
+
+    def send(self, items, item_type=bytes, **options):
+        """Write as another process would. `options` are those of `App.add`."""
+        app, channel = App(), producer_channel(item_type, name="sent")
+        app.add(channel, producer=self.transport(), **options)
+        with app.in_thread():
+            app.blocking_writer(channel).write_many(items)
+
+
+class JobQueue(Queue):
+    def __init__(self, url, lease, max_deliveries):
+        self.url, self.name = url, f"test-{uuid.uuid4().hex}"
+        options = {"lease": lease, "max_deliveries": max_deliveries}
+        self.address = {"url": url, "name": self.name, "options": options}
+
+    def unsettled(self):
+        counts = self._ask(lambda store: store.counts()).get(self.name)
+        return counts.scheduled + counts.waiting + counts.leased if counts else 0
+
+    def dead(self):
+        async def bodies(store):
+            found, after = [], 0
+            while page := await store.jobs(self.name, "dead", after=after):
+                found += [job.body for job in page]
+                after = page[-1].number
+            return found
+
+        return self._ask(bodies)
+
+    def _ask(self, question):
+        async def ask():
+            async with SqlStore(self.url) as store:
+                return await question(store)
+
+        return asyncio.run(ask())
+
+
+class RedrivenQueue(Queue):
+    """An SQS queue, and the dead-letter queue of its redrive policy."""
+
+    def __init__(self, client, cleanup, lease, max_deliveries):
+        self._client, self._cleanup, self._dead = client, cleanup, []
+        self.name = f"test-{uuid.uuid4().hex}"
+        self.address = {"name": self.name}
+        self._dead_url = self._create(f"{self.name}-dead")
+        arn = self._attributes(self._dead_url)["QueueArn"]
+        policy = json.dumps({"deadLetterTargetArn": arn, "maxReceiveCount": max_deliveries})
+        self.url = self._create(self.name, VisibilityTimeout=str(lease), RedrivePolicy=policy)
+
+    def unsettled(self):
+        attributes = self._attributes(self.url)
+        states = ("", "NotVisible", "Delayed")
+        return sum(int(attributes[f"ApproximateNumberOfMessages{each}"]) for each in states)
+
+    def dead(self):
+        while messages := self._client.receive_message(
+            QueueUrl=self._dead_url, MaxNumberOfMessages=10, VisibilityTimeout=3600
+        ).get("Messages"):
+            self._dead += [message["Body"].encode() for message in messages]
+        return list(self._dead)
+
+    def _create(self, name, **attributes):
+        url = self._client.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
+        self._cleanup.callback(self._client.delete_queue, QueueUrl=url)
+        return url
+
+    def _attributes(self, url):
+        return self._client.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]
