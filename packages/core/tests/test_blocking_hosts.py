@@ -13,6 +13,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from kit.apps import Probe, fails_on
 from kit.broker import Queue
+from rich.pretty import pretty_repr
 
 from headrace import ChannelClosedError, DeadlockError, HeadraceError, SendError, TransportError
 from headrace.ports import Failure
@@ -186,3 +187,14 @@ def test_a_blocking_write_many_lets_no_item_overtake_a_failure_of_its_key(monkey
     with probe.app.in_thread(), pytest.raises(SendError, match="1005 item"):
         probe.app.blocking_writer(probe.channel).write_many(range(1005))
     assert queue.items == []
+
+
+def test_a_send_error_shows_no_item_however_it_is_printed():
+    probe = Probe(None, bytes, producer=Queue())
+    with probe.app.in_thread(), pytest.raises(SendError) as raised:
+        probe.app.blocking_writer(probe.channel).write(b"secret" * 1000)
+    error = raised.value
+    assert error.failures[0].item.startswith(b"secret")
+    assert str(error) in repr(error)
+    for shown in (str(error), repr(error), repr(error.args), pretty_repr(error.failures)):
+        assert "secret" not in shown

@@ -15,6 +15,7 @@ from headrace import (
     Gzip,
     HeadraceWarning,
     Idempotency,
+    Json,
     Tagged,
     TransportError,
     channel,
@@ -186,6 +187,14 @@ def test_a_tag_picks_the_type_and_is_needed_just_where_there_are_tags():
         json_decoder(describe(app_of()).channels[0], "placed")
     with pytest.raises(ConfigurationError, match="HR008"):
         json_decoder(describe(app_of(events, producer=Broker())).channels[0])
+
+
+def test_the_decoder_is_as_strict_as_the_channels_codec():
+    for codec, tag in ((Json(strict=False), None), (Tagged({"a": Order}, strict=False), "a")):
+        [info] = describe(app_of(transport=Broker(), codec=Gzip(codec))).channels
+        assert json_decoder(info, tag)(b'{"number": 1.0}') == Order(1)
+    with pytest.raises(DecodeError, match="strict=False"):
+        json_decoder(describe(app_of()).channels[0])(b'{"number": 1.0}')
 
 
 async def test_an_app_serves_from_the_end_of_its_start_until_its_shutdown():

@@ -364,3 +364,13 @@ def test_pydantic_is_imported_only_for_a_type_that_names_it():
         "assert 'pydantic' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_process_that_only_reads_imports_nothing_that_checks_writes():
+    program = (
+        "import sys, headrace\n"
+        "headrace.Json(list[int]).decode(b'[1]', {})\n"
+        "print(*(name for name in sys.modules if name.startswith('headrace._codecs.')))"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {name.rpartition(".")[2] for name in imported} == {"hints", "json", "tagged", "wrappers"}

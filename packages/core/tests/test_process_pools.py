@@ -8,7 +8,7 @@ from typing import TextIO
 import pytest
 from kit.apps import Letters
 from kit.broker import Queue
-from kit.in_processes import note_process, open_journal
+from kit.in_processes import Declined, awkward, note_process, open_journal
 
 from headrace import App, BatchContext, ConfigurationError, HeadraceWarning, Parallel, channel
 from headrace.testing import FakeLambdaContext
@@ -54,6 +54,34 @@ async def test_a_signal_to_the_whole_service_lets_the_chunks_finish(tmp_path):
     async with app:
         await app.writer(note_process).write("signal")
     assert list(journals(tmp_path).values()) == [["signal"]]
+
+
+async def test_what_cannot_be_unpickled_fails_alone_with_its_own_text():
+    app, letters = App(), Letters()
+    app.add(awkward, parallel=Parallel(1, 1, "process"), dead_letter=letters)
+    bad = ["two arguments", "prefixed", "locked", "local", Declined("an item", "unreadable")]
+    async with app:
+        await app.writer(awkward).write_many(item for each in bad for item in (each, "good"))
+    assert letters.items == bad
+    *raised, unreadable = [letter.error for letter in letters]
+    assert [(type(error).__name__, str(error)) for error in raised] == [
+        ("Declined", "visa was declined: expired"),
+        ("Prefixed", "declined: expired"),
+        ("Locked", "it holds a lock"),
+        ("HeadraceError", "Local: no module has it"),
+    ]
+    assert raised[0].reason == "expired"
+    assert all("in awkward" in str(error.__cause__) for error in raised)
+    assert "Declined.__init__() missing" in str(unreadable)
+    assert app.stats(awkward).processed == 5
+
+
+async def test_a_pool_process_can_end_a_child_that_it_forked():
+    app = App()
+    app.add(awkward, parallel=Parallel(executor="process"))
+    async with app:
+        await app.writer(awkward).write("fork")
+    assert app.stats(awkward).processed == 1
 
 
 def test_in_lambda_the_chunks_run_in_threads(tmp_path):

@@ -114,6 +114,12 @@ class SendFailure(Struct, frozen=True):
     item: Any
     error: Exception
 
+    def __repr__(self) -> str:
+        return f"SendFailure(index={self.index}, error={type(self.error).__name__})"
+
+    def __rich_repr__(self) -> list[Any]:  # a Struct's own would show the item
+        return [("index", self.index), ("error", type(self.error))]
+
 
 class SendError(HeadraceError):
     """Some items were not sent. `failures` lists them, and the broker accepted all the others."""
@@ -130,6 +136,9 @@ class SendError(HeadraceError):
         return f"channel {self.channel!r} did not send {len(self.failures)} item(s); " + "; ".join(
             reasons
         )
+
+    def __repr__(self) -> str:
+        return f"SendError({str(self)!r})"
 
 
 class ShutdownTimeoutError(HeadraceError, TimeoutError):

@@ -209,7 +209,7 @@ def json_decoder(channel: ChannelInfo, tag: str | None = None) -> Callable[[byte
         if tag not in codec._types:
             message = f"{subject} needs a tag, one of {list(codec._types)}; got {tag!r}"
             raise ConfigurationError("HR006", message)
-        codec, item_type = codec._untyped, codec._types[tag]
+        item_type, codec = codec._types[tag], codec._untyped
     elif tag is not None:
         raise ConfigurationError("HR006", f"{subject} has no Tagged codec; leave the tag out")
     try:

@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import AsyncIterator
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
+from headrace._calling.crossing import Packed, Raised, run_packed
 from headrace._calling.signal_proof_pool import SignalProofPool
 from headrace._calling.threads import outlast
 from headrace._declare.injection import Recipe, Value, as_context_manager
@@ -52,15 +54,21 @@ class ProcessPool:
         settings = {name: getattr(self._given, f"_{name}") for name in _POOL_SETTINGS}
         return ProcessPoolExecutor(**settings)
 
+    def _submit(self, handler: Recipe, items: list[Any]) -> Future[Raised | None]:
+        if not isinstance(self._executor, ProcessPoolExecutor):  # it may have a pickler of its own
+            return self._executor.submit(_call_in_child, handler, items)
+        return self._executor.submit(run_packed, Packed(partial(_call_in_child, handler, items)))
+
     def caller(self, handler: Recipe) -> Call:
         async def call(batch: Batch) -> None:
             try:
-                future = self._executor.submit(_call_in_child, handler, batch.items)
+                future = self._submit(handler, batch.items)
             except BrokenExecutor:
                 self._close()
                 self._executor = self._make()
-                future = self._executor.submit(_call_in_child, handler, batch.items)
-            await outlast(future, batch.slot, optional=True)
+                future = self._submit(handler, batch.items)
+            if raised := await outlast(future, batch.slot, optional=True):
+                raise raised.unpack()
 
         return call
 

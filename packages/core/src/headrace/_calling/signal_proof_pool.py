@@ -10,7 +10,8 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.context import SpawnContext, SpawnProcess
 
-_STOPS = (signal.SIGINT, signal.SIGTERM)
+from headrace._calling.signals import STOPS, take_over
+
 _mask = getattr(signal, "pthread_sigmask", None)  # Windows has none
 
 
@@ -19,7 +20,7 @@ class _Child(SpawnProcess):
         if _mask is None:
             return super().start()
         # The child inherits the mask, which covers it until it has handlers of its own.
-        previous = _mask(signal.SIG_BLOCK, _STOPS)
+        previous = _mask(signal.SIG_BLOCK, STOPS)
         try:
             return super().start()
         finally:
@@ -36,10 +37,11 @@ class _Context(SpawnContext):
 
 
 def _start_child() -> None:
-    for number in _STOPS:
-        signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a subprocess does not inherit it
+    for number in STOPS:
+        # Not SIG_IGN, which a subprocess would inherit.
+        take_over(number, lambda *_: None, signal.getsignal(number))
     if _mask is not None:
-        _mask(signal.SIG_UNBLOCK, _STOPS)
+        _mask(signal.SIG_UNBLOCK, STOPS)
     parent = multiprocessing.parent_process()
     assert parent is not None
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
+from headrace._calling.forks import call_and_end_forks
 from headrace._calling.scope import RunSync
 from headrace._engine.batch import Slot
 
@@ -78,7 +79,7 @@ class Threads:
 
             def job() -> None:
                 try:
-                    future.set_result(context.run(function))
+                    future.set_result(context.run(call_and_end_forks, function))
                 except BaseException as error:
                     future.set_exception(error)
 

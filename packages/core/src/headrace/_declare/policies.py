@@ -77,12 +77,16 @@ class Idempotency(Struct, frozen=True):
 
     `key` takes an item. The default is the message's id and the item's place in it. A claim is
     renewed while its batch runs, and expires `lease` seconds after its holder dies.
+
+    `scope` names the set of keys, and is the channel's name by default. Set it when services
+    that share a store have channels of the same name.
     """
 
     store: ClaimStore
     key: Callable[[Any], str] | None = None
     ttl: float = 3600
     lease: float = 30
+    scope: str | None = None
 
     def __post_init__(self) -> None:
         ok = isinstance(self.store, ClaimStore)
@@ -91,6 +95,8 @@ class Idempotency(Struct, frozen=True):
         require_function("Idempotency key", self.key)
         require_seconds("Idempotency ttl", self.ttl)
         require_seconds("Idempotency lease", self.lease)
+        ok = self.scope is None or (isinstance(self.scope, str) and self.scope.isprintable())
+        require(ok and self.scope != "", "Idempotency scope", self.scope, "a printable name")
 
 
 class DeadLetter(Struct, Generic[T], frozen=True, kw_only=True):

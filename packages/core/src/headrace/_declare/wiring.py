@@ -66,6 +66,8 @@ class Wiring:
         for spec in (*self.local, *self.fed):
             self._note(spec, self._check_options(spec))
             self._note(spec, self._check_handler(spec))
+        for index, spec in enumerate(self.fed if host != "invocation" else ()):
+            self._note(spec, self._check_rivals(spec, self.fed[:index]))
         if host == "lambda" and specs and not self.fed:
             message = "no channel takes Lambda events; give one an SQS, EventBridge, Kinesis or "
             self._note(specs[0], [Diagnostic("HR014", f"{message}Kafka transport", "warning")])
@@ -96,6 +98,19 @@ class Wiring:
         if spec in self.fed and self.host != "invocation":
             role: Role = "consumer" if self.host == "worker" else "event_source"
             yield from role_findings(name, spec.consumer, role)
+
+    def _check_rivals(self, spec: ChannelSpec, earlier: list[ChannelSpec]) -> Iterator[Diagnostic]:
+        role: Role = "consumer" if self.host == "worker" else "event_source"
+        for other in earlier:
+            if identity_of(other.consumer, role) == identity_of(spec.consumer, role):
+                yield Diagnostic(
+                    "HR014",
+                    f"channels {other.name!r} and {spec.name!r} read the same source, and nothing "
+                    "sends a message to the one that it is meant for; use one channel whose item "
+                    "type is a union, with codec=Tagged(...), or give each its own queue or group",
+                    "warning",
+                )
+                return
 
     def _check_codec(self, spec: ChannelSpec) -> Iterator[Diagnostic]:
         if spec.in_process and not (spec.codec or isinstance(spec.dead_letter, Producer)):

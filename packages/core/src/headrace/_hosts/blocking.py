@@ -9,6 +9,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from headrace._calling import signals
+from headrace._calling.forks import call_and_end_forks
 from headrace._errors import HeadraceError
 from headrace._hosts.worker import Worker
 from headrace._log import logger
@@ -32,23 +34,26 @@ def run_worker(make_worker: Callable[[], Worker], exit_on_second_signal: bool) -
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(stop.set)
 
-    previous = {}
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGTERM, signal.SIGINT):
-            previous[number] = signal.getsignal(number)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if on_main_thread:
+        for number in signals.STOPS:
+            previous = signal.getsignal(number)
             # Only so that the signal wakes the loop: Python runs no handler while that sleeps.
             with suppress(NotImplementedError):  # a Windows loop wakes by itself
                 loop.add_signal_handler(number, lambda: None)
-            signal.signal(number, on_signal)
+            signals.take_over(number, on_signal, previous)
     try:
         _run_and_close(loop, _serve(make_worker, stop, lambda: logger.info("the worker started")))
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        if on_main_thread:
+            signals.give_back()
 
 
 @contextmanager
 def on_own_thread(make_worker: Callable[[], Worker]) -> Iterator[None]:
+    from headrace._hosts.exits import left_running
+
+    process = os.getpid()
     loop = asyncio.new_event_loop()
     stop = asyncio.Event()
     started: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -62,17 +67,24 @@ def on_own_thread(make_worker: Callable[[], Worker]) -> Iterator[None]:
         else:
             ended.set_result(None)
 
+    def leave() -> None:
+        # A forked child has no thread to answer it.
+        if leave in left_running and os.getpid() == process:
+            left_running.discard(leave)
+            with suppress(RuntimeError):  # it has stopped by itself
+                loop.call_soon_threadsafe(stop.set)
+            thread.join()
+            ended.result()
+
     thread = threading.Thread(target=main, name="headrace", daemon=True)
     thread.start()
+    left_running.add(leave)
     try:
         concurrent.futures.wait([started, ended], return_when=concurrent.futures.FIRST_COMPLETED)
         if started.done():
             yield
     finally:
-        with suppress(RuntimeError):  # it has stopped by itself
-            loop.call_soon_threadsafe(stop.set)
-        thread.join()
-        ended.result()
+        leave()
 
 
 async def _serve(
@@ -104,7 +116,7 @@ def _run_and_close(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, No
         await asyncio.wait([*left, loop.create_task(loop.shutdown_asyncgens())], timeout=_LAST_CALL)
 
     try:
-        loop.run_until_complete(main)
+        call_and_end_forks(lambda: loop.run_until_complete(main))
     finally:
         try:
             loop.run_until_complete(tidy())

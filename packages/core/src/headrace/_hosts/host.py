@@ -2,13 +2,16 @@
 
 import asyncio
 import contextvars
+import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from headrace._declare.findings import enforce
 from headrace._declare.injection import Argument, WriterFor
 from headrace._declare.spec import ChannelSpec
 from headrace._declare.wiring import Wiring, role_findings
@@ -30,6 +33,9 @@ from headrace.ports import Producer
 
 if TYPE_CHECKING:
     from headrace._hosts.telemetry import Telemetry
+    from headrace._steps.scope_mark import ScopeMark
+
+_RUNTIMES: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
 
 
 class State(Enum):
@@ -57,11 +63,36 @@ class Runtime:
         self.warm: dict[asyncio.AbstractEventLoop, Resources] = {}
         """What invocations keep open between them."""
 
+        self.scope_marks: dict[ChannelSpec, ScopeMark] = {}
         self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._inherited: list[Host] = []
+        _RUNTIMES.add(self)
 
     def add(self, spec: ChannelSpec) -> None:
         writer = ChannelWriter(spec.name, self.find_host)
         self.channels[spec.name] = ChannelRuntime(spec.options, writer)
+        if spec.idempotency is not None and spec.consumer is not None:
+            from headrace._steps.scope_mark import ScopeMark
+
+            self.scope_marks[spec] = ScopeMark(spec, spec.idempotency)
+
+    def notice_fork(self) -> None:
+        """In a forked child, set aside the hosts, whose threads stayed in the parent."""
+        self._process, self._lock = os.getpid(), threading.Lock()
+        self._inherited += self.hosts  # kept, as collecting one would close the parent's resources
+        self.hosts = []
+        for channel in self.channels.values():
+            channel.writer.detach()
+
+    def _refuse_if_forked(self) -> None:
+        if self._process != os.getpid():  # a server written in C may fork without Python's hooks
+            self.notice_fork()
+        if self._inherited:
+            raise ChannelClosedError(
+                "this process was forked while the app was running, and cannot use it; start the "
+                "app after the fork, in each process, or write from the parent"
+            )
 
     def writer_for(self, argument: Argument) -> Any:
         assert isinstance(argument, WriterFor)
@@ -69,6 +100,7 @@ class Runtime:
         return BlockingChannelWriter(writer) if argument.blocking else writer
 
     def enter(self, host: "Host", *, as_worker: bool = False) -> None:
+        self._refuse_if_forked()
         with self._lock:
             if self.worker is not None or (as_worker and self.hosts):
                 raise HeadraceError("the app is already running; it runs under one host at a time")
@@ -77,6 +109,7 @@ class Runtime:
 
     def find_host(self, channel: str) -> "Host":
         """The host that the caller's write belongs to."""
+        self._refuse_if_forked()
         host = self.current.get()
         if host is None or (host.closed and self.worker is not None):
             hosts = tuple(self.hosts)
@@ -92,6 +125,15 @@ class Runtime:
         """Those that run the channel now. For any thread."""
         found = [each for host in tuple(self.hosts) for each in tuple(host.dispatchers)]
         return [each for each in found if each.options.name == channel and not each.closed]
+
+
+def _after_fork() -> None:
+    for runtime in _RUNTIMES:
+        runtime.notice_fork()
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Host:
@@ -129,6 +171,8 @@ class Host:
         """Make all that these channels' handlers need."""
         for spec in specs:
             await self.resources.prepare(spec, self.wiring, self.runtime.channels[spec.name])
+            if self.wiring.host == "worker" and (mark := self.runtime.scope_marks.get(spec)):
+                enforce(await mark.renew(partial(self.resources.open_store, spec)))
         if self.state is State.STARTING:
             self.state = State.RUNNING
 
@@ -136,6 +180,8 @@ class Host:
         name = spec.options.name
         pipeline = self.resources.pipelines[self.wiring.recipes[name]]
         step, counters = pipeline.step, self.runtime.channels[name].counters
+        if mark := self.runtime.scope_marks.get(spec):
+            step = mark.around(step, partial(self.resources.open_store, spec))
         if self.telemetry is not None:
             step = self.telemetry.step(spec, step, own_trace=self.wiring.host == "worker")
         dispatcher = Dispatcher(self, spec.options, counters, step, source, buffer)

@@ -33,7 +33,7 @@ class Claims:
         self._settings = settings
         self._store = settings.store
         self._counters = counters
-        self._scope = counters.channel
+        self._scope = settings.scope or counters.channel
         self._open_store = open_store
         self._outages = 0
 
@@ -118,4 +118,4 @@ class Claims:
     def _report(self, action: str, error: Exception, result: str) -> None:
         self._counters.last_error = error
         message = "channel %r: could not %s idempotency keys; %s"
-        logger.error(message, self._scope, action, result, exc_info=error)
+        logger.error(message, self._counters.channel, action, result, exc_info=error)

@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from msgspec.structs import replace
 
+from headrace.ports._abilities import ByteBoundedJobs
 from headrace.ports._consumer import ReceiveLimits, Release
-from headrace.ports._jobs import JobMoves
+from headrace.ports._jobs import JobMoves, TakenJobs
 from headrace.ports._messages import Delivery, Failure, Outcome, Outgoing
 from headrace.ports._producer import SendLimits
 
@@ -49,12 +51,21 @@ class JobSender:
 
 
 class JobSubscription:
-    def __init__(self, store: JobMoves, queue: str, lease: float, max_deliveries: int) -> None:
+    def __init__(
+        self,
+        store: JobMoves,
+        queue: str,
+        lease: float,
+        max_deliveries: int,
+        ping: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.ping = ping
         self._store, self._queue = store, queue
         self._lease, self._max_deliveries = lease, max_deliveries
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._interrupted = False
+        self._last_take_failed = False
         self.limits = ReceiveLimits(
             max_messages=MAX_CALL,
             max_receipts=MAX_CALL,
@@ -73,23 +84,11 @@ class JobSubscription:
         self._changed.set()
 
     async def receive(self, max_messages: int) -> Sequence[Delivery]:
-        try:
-            while True:
-                self._changed.clear()  # before the take, so that no change can fall between
-                taken = await self._store.take_jobs(
-                    self._queue, max_messages, self._lease, self._max_deliveries
-                )
-                self._report_dead(taken.died)
-                if taken.deliveries or self._interrupted:
-                    return taken.deliveries
-                wait = None if taken.retry_in is None else max(taken.retry_in, SHORTEST_WAIT)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(wait):
-                        await self._changed.wait()
-                if self._interrupted:
-                    return []
-        finally:
-            self._interrupted = False
+        return await self._receive(
+            partial(
+                self._store.take_jobs, self._queue, max_messages, self._lease, self._max_deliveries
+            )
+        )
 
     async def ack(self, receipts: Sequence[Any]) -> Sequence[Outcome]:
         return _outcomes(await self._store.ack_jobs(receipts))
@@ -103,6 +102,29 @@ class JobSubscription:
         self._report_dead(states.count("dead"))
         return _outcomes(states)
 
+    async def _receive(self, take: Callable[[], Awaitable[TakenJobs]]) -> Sequence[Delivery]:
+        # Core learns that the store is back only when this returns, so it must not wait for a job.
+        is_recovering, self._last_take_failed = self._last_take_failed, False
+        try:
+            while True:
+                self._changed.clear()  # before the take, so that no change can fall between
+                asked_at = self._loop.time()
+                taken = await take()
+                self._report_dead(taken.died)
+                if taken.deliveries or self._interrupted or is_recovering:
+                    return _with_leased_at(taken.deliveries, asked_at)
+                wait = None if taken.retry_in is None else max(taken.retry_in, SHORTEST_WAIT)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        await self._changed.wait()
+                if self._interrupted:
+                    return []
+        except Exception:
+            self._last_take_failed = True
+            raise
+        finally:
+            self._interrupted = False
+
     def _report_dead(self, count: int) -> None:
         if count:
             logger.warning(
@@ -110,6 +132,32 @@ class JobSubscription:
                 count,
                 self._queue,
             )
+
+
+class ByteBoundedJobSubscription(JobSubscription):
+    """A class of its own, so that core still estimates sizes for a store that cannot bound them."""
+
+    async def receive_within(self, max_messages: int, max_bytes: int) -> Sequence[Delivery]:
+        take = cast(ByteBoundedJobs, self._store).take_jobs_within
+        return await self._receive(
+            partial(take, self._queue, max_messages, self._lease, self._max_deliveries, max_bytes)
+        )
+
+
+def subscription_type_for(store: JobMoves) -> type[JobSubscription]:
+    # A subclass that overrides only `take_jobs` counts on that being called.
+    for each in type(store).__mro__:
+        if "take_jobs_within" in vars(each):
+            return ByteBoundedJobSubscription
+        if "take_jobs" in vars(each):
+            break
+    return JobSubscription
+
+
+def _with_leased_at(deliveries: Sequence[Delivery], asked_at: float) -> Sequence[Delivery]:
+    if not deliveries or deliveries[0].leased_at is not None:
+        return deliveries
+    return [replace(each, leased_at=asked_at) for each in deliveries]
 
 
 def _outcomes(answers: Iterable[object]) -> list[Outcome]:

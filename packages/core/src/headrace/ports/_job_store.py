@@ -8,9 +8,10 @@ from typing import Protocol, runtime_checkable
 
 from headrace._checks import require
 from headrace._errors import ConfigurationError, InvalidMessageError
+from headrace.ports._abilities import Pingable
 from headrace.ports._consumer import Subscription, SubscriptionContext
-from headrace.ports._job_connections import JobSender, JobSubscription
-from headrace.ports._jobs import Job, JobCounts, JobMoves
+from headrace.ports._job_connections import JobSender, subscription_type_for
+from headrace.ports._jobs import Job, JobCounts, JobMoves, JobState
 from headrace.ports._messages import Outgoing
 from headrace.ports._producer import Sender, SendFeatures
 from headrace.ports._rules import Role, identity_of
@@ -151,9 +152,17 @@ class JobQueue:
     @asynccontextmanager
     async def subscribe(self, context: SubscriptionContext) -> AsyncIterator[Subscription]:
         """Open the store, and yield a subscription that takes jobs from this queue."""
-        subscription = JobSubscription(self.store, self.name, self.lease, self.max_deliveries)
+        subscription = subscription_type_for(self.store)(
+            self.store, self.name, self.lease, self.max_deliveries, self._ping
+        )
         async with self.store, self.store.watch_jobs(self.name, subscription.wake):
             yield subscription
+
+    async def _ping(self) -> None:
+        if isinstance(self.store, Pingable):
+            await self.store.ping()
+        else:  # a page that changes nothing, and is nearly always empty
+            await self.store.jobs(self.name, JobState.DEAD, after=MAX_INTEGER, limit=1)
 
 
 def _is_text(value: object) -> bool:

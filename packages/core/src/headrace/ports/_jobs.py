@@ -90,7 +90,10 @@ class TakenJobs(Struct, frozen=True):
     """The result of `JobStore.take_jobs`."""
 
     deliveries: Sequence[Delivery]
-    """The jobs that the call leased, in the order in which they should run."""
+    """The jobs that the call leased, in the order in which they should run.
+
+    Set `leased_at` on all of them or on none. If it is not set, core sets it on copies.
+    """
 
     retry_in: float | None = None
     """If there are no deliveries, how many seconds the worker should wait before it asks again.
