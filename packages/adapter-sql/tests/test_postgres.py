@@ -11,7 +11,7 @@ from headrace import ConfigurationError, TransportError
 from headrace.ports import JobCounts, Outgoing
 from headrace_conformance.faults import TcpProxy
 from headrace_conformance.servers import postgres_process
-from headrace_sql import SqlStore, _postgres
+from headrace_sql import SqlStore, _postgres, _statements
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,8 @@ async def receive_despite_errors(subscription):
     async with asyncio.timeout(60):
         while True:
             with suppress(TransportError):
-                return await subscription.receive(10)
+                if deliveries := await subscription.receive(10):
+                    return deliveries
             await asyncio.sleep(0.05)
 
 
@@ -144,6 +145,48 @@ async def test_a_locked_job_is_skipped_and_then_not_forgotten(postgres_url):
         await asyncio.sleep(0.2)
         await other.close()  # a rollback, which notifies nobody
         assert [each.body for each in await receiving] == [b"locked"]
+
+
+async def test_a_take_that_steps_over_small_jobs_keeps_its_bound(postgres_url):
+    async with SqlStore(postgres_url) as store:
+        await store.put_jobs("q", [Outgoing(b"locked")] * 5 + [Outgoing(bytes(400))] * 9)
+        other = await asyncpg.connect(postgres_url)
+        await other.execute("BEGIN; SELECT FROM headrace_jobs WHERE body = 'locked' FOR UPDATE")
+        taken = await store.take_jobs_within("q", 100, 3600, 5, 1000)
+        await other.close()
+    assert [len(each.body) for each in taken.deliveries] == [400, 400]
+
+
+async def test_a_take_of_big_jobs_locks_only_one_more_than_it_takes(postgres_url):
+    async with SqlStore(postgres_url) as store:
+        await store.put_jobs("q", [Outgoing(bytes(400))] * 50)
+        arguments = {"queue": "q", "limit": 50, "lease": 3600, "holder": 1, "max_bytes": 1000}
+        query, names = _postgres._render(_statements.TAKE_WHAT_FITS)
+        slow = await asyncpg.connect(postgres_url)  # whose reply is still on its way
+        await slow.execute("BEGIN")
+        taken = await slow.fetch(query, *(arguments[name] for name in names))
+        rest = await store.take_jobs("q", 50, 3600, 5)
+        await slow.close()
+    assert (len(taken), len(rest.deliveries)) == (2, 47)
+
+
+async def test_an_idle_receive_returns_when_the_server_is_back(postgres_url):
+    with TcpProxy(postgres_url) as proxy:
+        async with asyncio.timeout(30), SqlStore(proxy.url).queue("q").subscribe(None) as idle:
+            receiving = asyncio.create_task(idle.receive_within(10, 1000))
+            with proxy.refusing(), pytest.raises(TransportError):
+                await receiving
+            assert await idle.receive_within(10, 1000) == []
+
+
+async def test_one_ping_that_is_given_up_drops_every_silent_connection(postgres_url, connections):
+    with TcpProxy(postgres_url) as proxy:
+        async with SqlStore(proxy.url) as store:
+            await asyncio.gather(*(store.ping() for _ in range(3)))
+            with proxy.stalling(), pytest.raises(TimeoutError):
+                await asyncio.wait_for(store.ping(), 0.1)
+            await until(lambda: connections() == 0)
+            await store.ping()
 
 
 async def test_the_clock_is_the_databases(postgres_url, monkeypatch):

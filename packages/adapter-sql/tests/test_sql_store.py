@@ -133,6 +133,17 @@ async def test_more_jobs_than_one_statement_moves_still_go_by_priority(url):
         assert await store.purge("q", "waiting") == many - 1
 
 
+async def test_big_jobs_that_fall_due_together_are_moved_in_parts_and_go_by_priority(url):
+    async with SqlStore(url) as store, store.queue("q").subscribe(None) as subscription:
+        await store.put_jobs("q", [Outgoing(bytes(2**20), delay=1e-6)] * 20)
+        await store.put_jobs("q", [Outgoing(b"urgent", delay=1e-6, priority=1)])
+        await asyncio.sleep(0.001)
+        first = await store.take_jobs_within("q", 1000, 3600, 5, 2**21)
+        assert (first.deliveries, first.retry_in) == ([], 0)
+        received = await subscription.receive_within(1000, 2**21)
+        assert [len(each.body) for each in received] == [len(b"urgent"), 2**20]
+
+
 async def test_expired_claims_do_not_pile_up(url, sql):
     async with SqlStore(url) as store:
         await store.complete_keys("scope", ["lasting"], ttl=3600)

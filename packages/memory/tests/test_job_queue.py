@@ -4,9 +4,18 @@ import asyncio
 import math
 
 import pytest
+from msgspec.structs import replace
 
-from headrace import ConfigurationError, InvalidMessageError
-from headrace.ports import Consumer, Outgoing, Producer, Release
+from headrace import ConfigurationError, InvalidMessageError, TransportError
+from headrace.ports import (
+    ByteBounded,
+    Consumer,
+    JobStore,
+    Outgoing,
+    Pingable,
+    Producer,
+    Release,
+)
 from headrace_conformance.clock import virtual_clock
 from headrace_memory import MemoryStore
 
@@ -17,6 +26,38 @@ class CountingStore(MemoryStore):
     async def take_jobs(self, *args):
         self.takes += 1
         return await super().take_jobs(*args)
+
+
+class PlainStore:
+    """A slow store with only the methods that every store must have."""
+
+    queue = JobStore.queue
+    down = False
+
+    def __init__(self):
+        self._inner = MemoryStore()
+        for name in ("max_hot_jobs", "put_jobs", "watch_jobs", "counts"):
+            setattr(self, name, getattr(self._inner, name))
+
+    async def __aenter__(self):
+        pass
+
+    async def __aexit__(self, *exc_info):
+        pass
+
+    async def take_jobs(self, *args):
+        taken = await self._remotely(self._inner.take_jobs, *args)
+        return replace(taken, deliveries=[replace(d, leased_at=None) for d in taken.deliveries])
+
+    async def jobs(self, *args, **options):
+        return await self._remotely(self._inner.jobs, *args, **options)
+
+    async def _remotely(self, call, *args, **options):
+        if self.down:
+            raise TransportError("the store is down")
+        answer = await call(*args, **options)
+        await asyncio.sleep(1)
+        return answer
 
 
 def test_a_queue_is_a_transport_that_names_its_store():
@@ -80,3 +121,48 @@ async def test_a_death_is_logged_and_its_error_made_fit_to_store(caplog):
     [job] = await store.jobs("q", "dead")
     assert job.error == r"\x00\ud800" + "x" * 1998
     assert "1 job(s) of queue 'q' ran out of deliveries" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("store", "bounded"), [(MemoryStore, True), (PlainStore, False), (CountingStore, False)]
+)
+@virtual_clock
+async def test_bytes_are_bounded_only_by_a_store_whose_own_take_can(store, bounded):
+    async with store().queue("q").subscribe(None) as subscription:
+        assert isinstance(subscription, ByteBounded) == bounded
+
+
+@virtual_clock
+async def test_a_store_without_a_ping_is_pinged_by_a_call_that_changes_nothing():
+    store = PlainStore()
+    await store.put_jobs("q", [Outgoing(b"")])
+    async with store.queue("q").subscribe(None) as subscription:
+        assert isinstance(subscription, Pingable)
+        await subscription.ping()
+        store.down = True
+        with pytest.raises(TransportError):
+            await subscription.ping()
+    assert (await store.counts())["q"].waiting == 1
+
+
+@virtual_clock
+async def test_a_lease_is_counted_from_before_the_take_that_found_the_job():
+    store = PlainStore()
+    await store.put_jobs("q", [Outgoing(b"", delay=100)])
+    async with store.queue("q").subscribe(None) as subscription:
+        [delivery] = await subscription.receive(1)
+    assert (delivery.leased_at, asyncio.get_running_loop().time()) == (101, 102)
+
+
+@virtual_clock
+async def test_after_a_failure_one_receive_returns_as_soon_as_the_store_answers():
+    store = PlainStore()
+    async with store.queue("q").subscribe(None) as subscription:
+        store.down = True
+        for _ in range(2):
+            with pytest.raises(TransportError):
+                await subscription.receive(1)
+        store.down = False
+        assert await asyncio.wait_for(subscription.receive(1), 2) == []
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(subscription.receive(1), 1000)

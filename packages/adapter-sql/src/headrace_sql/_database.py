@@ -26,10 +26,16 @@ class Dialect:
     now: str
     """Seconds since 1970, constant through a statement."""
 
+    row_id: str
+    """The column by which a row is found soonest."""
+
     chosen: str
-    """Begins a condition on the rows that the `FROM ... LIMIT` after it finds."""
+    """Begins a condition on the rows whose `row_id` the `SELECT` after it finds."""
 
     end_chosen: str
+    unless_locked: str
+    """Ends a `SELECT`, so that it locks its rows and steps over those that others have locked."""
+
     wake: str
     """A true condition that wakes the watchers of `:queue` at the commit."""
 

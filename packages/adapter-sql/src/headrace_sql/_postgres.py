@@ -29,8 +29,10 @@ _LOCK_SPACE = 0x68656164  # "head": the first half of each advisory lock's key
 
 _DIALECT = Dialect(
     now="date_part('epoch', now())",
-    chosen="ctid = ANY (ARRAY (SELECT ctid",
-    end_chosen="FOR UPDATE SKIP LOCKED))",
+    row_id="ctid",
+    chosen="ctid = ANY (ARRAY (",
+    end_chosen="))",
+    unless_locked="FOR UPDATE SKIP LOCKED",
     wake=f"(SELECT pg_notify('{_CHANNEL}', :queue)) IS NOT NULL",
     one_writer=f"(SELECT pg_advisory_xact_lock({_LOCK_SPACE}, hashtext(:queue))) IS NOT NULL",
     next_place="nextval('headrace_jobs_place')",
@@ -146,8 +148,10 @@ class Postgres:
                     if is_new:
                         await connection.execute(_SETTINGS)
                     yield connection
-                except BaseException:
+                except BaseException as error:
                     connection.terminate()
+                    if isinstance(error, asyncio.CancelledError):
+                        self._drop_idle()  # as a ping was, perhaps: the others may be silent too
                     raise
                 self._idle.append(connection)
 

@@ -23,8 +23,10 @@ OLDEST_VERSION = (3, 35)  # for RETURNING
 
 _DIALECT = Dialect(
     now=":now",
-    chosen="rowid IN (SELECT rowid",
+    row_id="rowid",
+    chosen="rowid IN (",
     end_chosen=")",
+    unless_locked="",
     wake="true",
     one_writer="true",
     next_place="""

@@ -6,11 +6,35 @@ from headrace_sql._database import Statement
 CHUNK = 5000
 """The most rows that housekeeping changes at a time, so that no lock is held for long."""
 
+CHUNK_BYTES = 16 * 2**20
+"""The same for the bodies of overdue jobs, since SQLite writes a row anew to change its state."""
+
+# Neither database reads a body to tell its length.
+_SIZE = "coalesce(length(body), 0)"
+
+
+def _first(columns: str, condition: str, order: str, limit: int | str) -> str:
+    return f"SELECT {columns} FROM headrace_jobs WHERE {condition} ORDER BY {order} LIMIT {limit}"
+
 
 def _some_jobs(condition: str, order: str, limit: int | str = CHUNK) -> str:
-    found = f"FROM headrace_jobs WHERE {condition} ORDER BY {order} LIMIT {limit}"
-    return "{chosen} " + found + " {end_chosen}"
+    found = _first("{row_id}", condition, order, limit)
+    return f"{{chosen}} {found} {{unless_locked}} {{end_chosen}}"
 
+
+def _enough_to_pass(max_bytes: int | str, condition: str, order: str, limit: int | str) -> str:
+    """A limit that ends with the job whose body passes `max_bytes`. It locks nothing."""
+    columns = f"{_SIZE} AS size, {order.replace(' DESC', '')}"
+    sizes = f"({_first(columns, condition, order, limit)}) AS sizes"
+    return f"""CASE WHEN (SELECT sum(size) FROM {sizes}) > {max_bytes} THEN (
+        SELECT count(*) FROM (
+            SELECT sum(size) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) - size AS ahead
+            FROM {sizes}
+        ) AS sums WHERE ahead <= {max_bytes}
+    ) ELSE {limit} END"""
+
+
+PING = Statement("SELECT 1")
 
 # Writing
 
@@ -52,18 +76,41 @@ _READY_ORDER = "priority DESC, due, number"
 _OVERDUE = "queue = :queue AND wake_at <= {now}"
 
 
-def _take(condition: str) -> Statement:
+def _take(condition: str, limit: str, choice: str, *more_columns: str) -> Statement:
+    """Lock the first jobs as the table `head`, and lease those that `choice` selects from it."""
+    columns = ", ".join(["{row_id} AS job", f"{_SIZE} AS size", *more_columns])
     return Statement(f"""
         UPDATE headrace_jobs
         SET state = 'leased', wake_at = {{now}} + :lease, holder = :holder, slot = number,
             deliveries = deliveries + 1
-        WHERE {_some_jobs(condition, _READY_ORDER, ":limit")}
+        WHERE {{chosen}}
+            WITH head AS MATERIALIZED (
+                {_first(columns, condition, _READY_ORDER, limit)} {{unless_locked}}
+            ) {choice}
+        {{end_chosen}}
         RETURNING -priority, due, number, id, deliveries, headers, body""")
 
 
-TAKE = _take(_READY)
-TAKE_UNLESS_OVERDUE = _take(
-    f"{_READY} AND NOT EXISTS (SELECT 1 FROM headrace_jobs WHERE {_OVERDUE})"
+# A running sum would slow every take by a fifth, so the usual ones take all or nothing.
+_ALL_IF_THEY_FIT = "SELECT job FROM head WHERE (SELECT sum(size) FROM head) <= :max_bytes"
+
+TAKE_ALL = _take(_READY, ":limit", _ALL_IF_THEY_FIT)
+TAKE_ALL_UNLESS_OVERDUE = _take(
+    f"{_READY} AND NOT EXISTS (SELECT 1 FROM headrace_jobs WHERE {_OVERDUE})",
+    ":limit",
+    _ALL_IF_THEY_FIT,
+)
+
+# PostgreSQL holds its locks while it sends the bodies, so this locks few more jobs than it takes.
+# It adds up their sizes again, because it may have stepped over those that it had counted.
+TAKE_WHAT_FITS = _take(
+    _READY,
+    _enough_to_pass(":max_bytes", _READY, _READY_ORDER, ":limit"),
+    f"""SELECT job FROM (
+        SELECT job, sum(size) OVER so_far AS total, count(*) OVER so_far AS jobs FROM head
+        WINDOW so_far AS (ORDER BY {_READY_ORDER} ROWS UNBOUNDED PRECEDING)
+    ) AS sums WHERE total <= :max_bytes OR jobs = 1""",
+    "priority, due, number",
 )
 
 OUTLOOK = Statement(f"""
@@ -72,14 +119,18 @@ OUTLOOK = Statement(f"""
         ORDER BY wake_at LIMIT 1
     ) - {{now}}, EXISTS (SELECT 1 FROM headrace_jobs WHERE {_READY})""")
 
+_OVERDUE_CHUNK = _enough_to_pass(CHUNK_BYTES, _OVERDUE, "wake_at", CHUNK)
+
 RECLAIM_OVERDUE = Statement(f"""
     UPDATE headrace_jobs
     SET state = CASE WHEN state = 'leased' AND deliveries >= :max_deliveries
             THEN 'dead' ELSE 'waiting' END,
-        error = CASE WHEN state = 'leased' THEN 'its lease ran out' ELSE error END,
+        error = CASE WHEN state = 'leased'
+            THEN 'its lease ran out; the worker died, was blocked, or lost the store'
+            ELSE error END,
         wake_at = NULL
-    WHERE {_some_jobs(_OVERDUE, "wake_at")}
-    RETURNING state""")
+    WHERE {_some_jobs(_OVERDUE, "wake_at", _OVERDUE_CHUNK)}
+    RETURNING state, {_SIZE}""")
 
 # Settling. Each returns the receipts that were good, and then anything more.
 
@@ -176,7 +227,8 @@ EXPIRE_CLAIMS = Statement(
 )
 TRIM_CLAIMS = Statement(f"""
     DELETE FROM headrace_claims WHERE {{chosen}}
-        FROM headrace_claims WHERE expires <= {{now}} ORDER BY expires LIMIT {CHUNK}
+        SELECT {{row_id}} FROM headrace_claims WHERE expires <= {{now}}
+        ORDER BY expires LIMIT {CHUNK} {{unless_locked}}
     {{end_chosen}}""")
 
 # Shard leases

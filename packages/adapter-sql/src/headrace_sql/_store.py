@@ -1,9 +1,11 @@
 """The store, and its calls for jobs."""
 
+import asyncio
 import logging
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Any, Self
 
 from msgspec import json, msgpack
@@ -33,6 +35,7 @@ logger = logging.getLogger("headrace.sql")
 # A due job that a take could not have is locked by a transaction that may yet roll back, or is
 # being leased by a worker that may yet die. Nothing would announce either.
 _LOOK_AGAIN_IN = 0.05
+_MAX_BIGINT = 2**63 - 1
 
 
 class SqlStore(SqlClaims, SqlLeases, JobStore):
@@ -68,6 +71,9 @@ class SqlStore(SqlClaims, SqlLeases, JobStore):
     async def __aexit__(self, *exc_info: object) -> None:
         await self._connector.__aexit__()
 
+    async def ping(self) -> None:
+        await self._run(sql.PING)
+
     async def put_jobs(self, queue: str, messages: Sequence[Outgoing]) -> None:
         given = [
             (
@@ -86,30 +92,39 @@ class SqlStore(SqlClaims, SqlLeases, JobStore):
     async def take_jobs(
         self, queue: str, limit: int, lease: float, max_deliveries: int
     ) -> TakenJobs:
-        # With a backlog and no timer due, this one statement is all.
-        if deliveries := await self._take(sql.TAKE_UNLESS_OVERDUE, queue, limit, lease):
+        return await self.take_jobs_within(queue, limit, lease, max_deliveries, _MAX_BIGINT)
+
+    async def take_jobs_within(
+        self, queue: str, limit: int, lease: float, max_deliveries: int, max_bytes: int
+    ) -> TakenJobs:
+        take = partial(
+            self._take, queue=queue, limit=limit, lease=lease, max_bytes=min(max_bytes, _MAX_BIGINT)
+        )
+        # With a backlog of small jobs and no timer due, this one statement is all.
+        if deliveries := await take(sql.TAKE_ALL_UNLESS_OVERDUE):
             return TakenJobs(deliveries)
         died = 0
         [(next_timer, any_waiting)] = await self._run(sql.OUTLOOK, queue=queue)
         if next_timer is not None and next_timer <= 0:
             moved = await self._run(sql.RECLAIM_OVERDUE, queue=queue, max_deliveries=max_deliveries)
-            died = sum(state == JobState.DEAD for (state,) in moved)
-            if len(moved) == sql.CHUNK:  # the rest may outrank these
-                return TakenJobs([], 0, died)
-            if deliveries := await self._take(sql.TAKE, queue, limit, lease):
+            died = sum(state == JobState.DEAD for state, _ in moved)
+            if len(moved) == sql.CHUNK or sum(size for _, size in moved) > sql.CHUNK_BYTES:
+                return TakenJobs([], 0, died)  # the rest may outrank these
+            if deliveries := await take(sql.TAKE_ALL):
                 return TakenJobs(deliveries, None, died)
             [(next_timer, any_waiting)] = await self._run(sql.OUTLOOK, queue=queue)
+        if any_waiting and (deliveries := await take(sql.TAKE_WHAT_FITS)):
+            return TakenJobs(deliveries, None, died)
         any_due = any_waiting or (next_timer is not None and next_timer <= 0)
         return TakenJobs([], _LOOK_AGAIN_IN if any_due else next_timer, died)
 
-    async def _take(
-        self, statement: Statement, queue: str, limit: int, lease: float
-    ) -> list[Delivery]:
+    async def _take(self, statement: Statement, **arguments: Any) -> list[Delivery]:
         holder = int.from_bytes(os.urandom(8), signed=True)
-        rows = await self._run(statement, queue=queue, limit=limit, lease=lease, holder=holder)
+        now = asyncio.get_running_loop().time()
+        rows = await self._run(statement, holder=holder, **arguments)
         # RETURNING promises no order, so each row begins with what it is sorted by.
         return [
-            Delivery(body, job_id, _unpack(headers), attempt, None, (number, holder))
+            Delivery(body, job_id, _unpack(headers), attempt, None, (number, holder), leased_at=now)
             for _, _, number, job_id, attempt, headers, body in sorted(map(tuple, rows))
         ]
 

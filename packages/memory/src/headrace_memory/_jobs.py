@@ -53,6 +53,17 @@ class _Queue:
         self.timers: Timers[int] = Timers()  # when each scheduled job is due, or lease is over
         self.pending_ids: dict[str, int] = {}  # how many of each are waiting or scheduled
 
+    def pop_ready(self, limit: int, max_bytes: int) -> list[Record]:
+        popped: list[Record] = []
+        for _ in range(min(limit, len(self.ready))):
+            record = self.records[self.ready.pop()]
+            max_bytes -= len(record.body or b"")
+            if max_bytes < 0 and popped:
+                self.ready.push((-record.priority, record.due, record.number))
+                break
+            popped.append(record)
+        return popped
+
 
 class JobTable:
     def __init__(self) -> None:
@@ -92,7 +103,14 @@ class JobTable:
             self._enter(record, SCHEDULED if message.delay else WAITING)
 
     def take(
-        self, name: str, limit: int, lease: float, max_deliveries: int, now: float
+        self,
+        name: str,
+        limit: int,
+        lease: float,
+        max_deliveries: int,
+        max_bytes: int,
+        now: float,
+        leased_at: float,
     ) -> TakenJobs:
         queue = self._queues.get(name)
         if queue is None:
@@ -102,14 +120,14 @@ class JobTable:
             record = queue.records[number]
             spent = False
             if record.state is LEASED:
-                record.error = "its lease ran out"
+                record.error = "its lease ran out; the worker died, was blocked, or lost the store"
                 spent = record.deliveries >= max_deliveries
             self._move(record, DEAD if spent else WAITING)
             died += spent
         holder = next(self._numbers)
         deliveries = [
-            self._lease(queue.records[queue.ready.pop()], holder, now + lease)
-            for _ in range(min(limit, len(queue.ready)))
+            self._lease(record, holder, now + lease, leased_at)
+            for record in queue.pop_ready(limit, max_bytes)
         ]
         earliest = None if deliveries else queue.timers.earliest()
         return TakenJobs(deliveries, None if earliest is None else earliest - now, died)
@@ -191,13 +209,17 @@ class JobTable:
         record = self._leased.get(number)
         return record if record is not None and record.holder == holder else None
 
-    def _lease(self, record: Record, holder: int, until: float) -> Delivery:
+    def _lease(self, record: Record, holder: int, until: float, leased_at: float) -> Delivery:
         self._move(record, LEASED)
         record.holder = holder
         record.deliveries += 1
         record.queue.timers.set(record.number, until)
         receipt = (record.number, holder)
-        return Delivery(record.body, record.id, record.headers, record.deliveries, None, receipt)
+        body, headers, attempt = record.body, record.headers, record.deliveries
+        # By position, because a keyword would slow the take.
+        return Delivery(
+            body, record.id, headers, attempt, None, receipt, None, None, None, leased_at
+        )
 
     def _move(self, record: Record, state: JobState) -> None:
         self._leave(record)
@@ -229,7 +251,8 @@ class JobTable:
     def _leave(self, record: Record) -> None:
         """Undo `_enter`, but for the entry in `ready`, which is the caller's to remove."""
         queue, number, state = record.queue, record.number, record.state
-        queue.timers.drop(number)
+        if state is not WAITING:
+            queue.timers.drop(number)
         if state is LEASED:
             del self._leased[number]
         elif state is ARCHIVED:

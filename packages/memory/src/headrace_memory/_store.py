@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import sys
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
@@ -62,6 +63,9 @@ class MemoryStore(JobStore):
 
     async def __aexit__(self, *exc_info: object) -> None:
         pass
+
+    async def ping(self) -> None:
+        """Do nothing, as there is no server to lose."""
 
     @property
     def max_hot_jobs(self) -> int:
@@ -124,8 +128,15 @@ class MemoryStore(JobStore):
     async def take_jobs(
         self, queue: str, limit: int, lease: float, max_deliveries: int
     ) -> TakenJobs:
+        return await self.take_jobs_within(queue, limit, lease, max_deliveries, sys.maxsize)
+
+    async def take_jobs_within(
+        self, queue: str, limit: int, lease: float, max_deliveries: int, max_bytes: int
+    ) -> TakenJobs:
+        leased_at = asyncio.get_running_loop().time()
         with self._lock:
-            taken = self._jobs.take(queue, limit, lease, max_deliveries, self._clock.now())
+            now = self._clock.now()
+            taken = self._jobs.take(queue, limit, lease, max_deliveries, max_bytes, now, leased_at)
         if taken.died:
             self._evict()
         return taken
