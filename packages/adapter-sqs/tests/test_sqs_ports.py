@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 
@@ -107,17 +108,112 @@ async def test_a_fifo_poll_whose_reply_was_lost_is_asked_again_by_its_id(make_qu
     assert len({lost[0], smaller[0], fresh[0]}) == 3
 
 
-async def test_no_change_of_visibility_reaches_past_twelve_hours(make_queue, proxy, monkeypatch):
+@pytest.fixture
+async def jump(monkeypatch):
+    """Moves the loop's clock on, as a process finds it after it was frozen."""
+    loop, jumps = asyncio.get_running_loop(), []
+    clock = loop.time
+    monkeypatch.setattr(loop, "time", lambda: clock() + sum(jumps))
+    return jumps.append
+
+
+@pytest.mark.parametrize("count", [None, 7, "7"])
+async def test_max_deliveries_is_the_redrive_policys(make_queue, count):
+    target = f"arn:aws:sqs:us-east-1:000000000000:{make_queue().name}"
+    policy = json.dumps({"deadLetterTargetArn": target, "maxReceiveCount": count})
+    queue = make_queue(RedrivePolicy=policy) if count else make_queue()
+    async with queue.transport().subscribe(None) as subscription:
+        limits = subscription.limits
+    assert (limits.max_deliveries, limits.free_releases) == (count and 7, False)
+
+
+async def test_a_ping_needs_no_call_that_the_start_does_not(make_queue, proxy):
+    async with make_queue().transport().subscribe(None) as subscription:
+        proxy.reset()
+        await subscription.ping()
+    assert [each.operation for each in proxy.requests()] == ["GetQueueAttributes"]
+
+
+@pytest.mark.parametrize("fifo", [False, True])
+async def test_a_worker_that_was_frozen_in_a_poll_sees_its_lease_is_over(
+    make_queue, proxy, jump, fifo
+):
+    def freeze(request, forward):
+        reply = forward(request)
+        jump(12)
+        return reply
+
+    queue = make_queue(fifo=fifo, VisibilityTimeout=10)
+    queue.send(["stale"])
+    proxy.intercept("ReceiveMessage", freeze)
+    async with queue.transport().subscribe(None) as subscription:
+        [delivery] = await subscription.receive(1)
+    assert delivery.leased_at + subscription.limits.lease < asyncio.get_running_loop().time()
+
+
+@pytest.mark.parametrize(("lease", "wait"), [(1, 0), (2, 1), (10, 6), (29, 19), (900, 20)])
+async def test_a_poll_leaves_a_third_of_the_lease(make_queue, proxy, lease, wait):
+    queue = make_queue(VisibilityTimeout=lease)
+    queue.send(["now"])
+    async with queue.transport(wait_time=20).subscribe(None) as subscription:
+        await subscription.receive(1)
+    assert proxy.requests("ReceiveMessage")[0].json["WaitTimeSeconds"] == wait
+
+
+async def test_a_poll_that_cannot_wait_does_not_spin(make_queue, proxy):
+    proxy.replace("ReceiveMessage", Reply.of({}))
+    clock = asyncio.get_running_loop().time
+    async with make_queue(VisibilityTimeout=1).transport().subscribe(None) as subscription:
+        started = clock()
+        assert await subscription.receive(1) == []
+        assert clock() - started > 0.2
+
+
+@pytest.mark.parametrize(("outage", "repeated"), [(100, True), (300, False)])
+async def test_a_repeated_fifo_poll_keeps_its_first_lease_while_that_lasts(
+    make_queue, proxy, jump, outage, repeated
+):
+    queue = make_queue(fifo=True, VisibilityTimeout=300)
+    queue.send(["head"])
+    proxy.intercept("ReceiveMessage", lambda request, forward: None)
+    async with queue.transport().subscribe(None) as subscription:
+        with pytest.raises(TransportError):
+            await subscription.receive(1)
+        failed_at = asyncio.get_running_loop().time()
+        jump(outage)
+        [delivery] = await subscription.receive(1)
+    lost, later = [r.json["ReceiveRequestAttemptId"] for r in proxy.requests("ReceiveMessage")]
+    assert (later == lost, delivery.leased_at < failed_at) == (repeated, repeated)
+
+
+async def test_interrupted_polls_return_all_that_sqs_hands_them(make_queue, proxy, until):
+    def wait_for_the_send(request, forward):
+        assert sent.wait(30)
+        return forward(request)
+
+    queue, sent = make_queue(VisibilityTimeout=900), threading.Event()
+    proxy.intercept("ReceiveMessage", wait_for_the_send, times=4)
+    async with queue.transport().subscribe(None) as subscription:
+        polls = [asyncio.create_task(subscription.receive(2)) for _ in range(4)]
+        await until(lambda: len(proxy.requests("ReceiveMessage")) == 4)
+        subscription.interrupt()
+        queue.send(list("abcdefghij"))
+        sent.set()
+        held = [each for deliveries in await asyncio.gather(*polls) for each in deliveries]
+        assert held
+        assert queue.counts() == (10 - len(held), len(held))
+        await subscription.release([Release(each.receipt) for each in held])
+    assert sorted(each["Body"] for each in queue.drain()) == list("abcdefghij")
+
+
+async def test_no_change_of_visibility_reaches_past_twelve_hours(make_queue, proxy, jump):
     queue = make_queue(VisibilityTimeout=43_200)
     queue.send(["old", "young"])
-    loop, hours = asyncio.get_running_loop(), 0
-    clock = loop.time
-    monkeypatch.setattr(loop, "time", lambda: clock() + hours * 3600)
     async with queue.transport().subscribe(None) as subscription:
         [old] = await subscription.receive(1)
-        hours = 11
+        jump(11 * 3600)
         [young] = await subscription.receive(1)
-        hours = 12
+        jump(3600)
         expired, extended = await subscription.extend([old.receipt, young.receipt])
         await subscription.release([Release(old.receipt, 300), Release(young.receipt, 0.2)])
     extension, releases = [

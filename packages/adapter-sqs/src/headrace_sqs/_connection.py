@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from headrace import ConfigurationError
 from headrace.ports import Failure, Outcome
@@ -37,6 +37,10 @@ class _BatchReply(Struct, rename="pascal"):
     failed: list[_Failed] | None = None
 
 
+class _RedrivePolicy(Struct, rename="camel"):
+    max_receive_count: int | str  # SQS gives back whichever it was given
+
+
 class Connection(Struct, frozen=True, kw_only=True):
     client: AwsClient
     url: str
@@ -44,6 +48,7 @@ class Connection(Struct, frozen=True, kw_only=True):
     visibility_timeout: int
     max_message_bytes: int
     deduplicates_by_content: bool
+    max_receive_count: int | None
 
     async def call_batch(self, operation: str, entries: Sequence[dict[str, Any]]) -> list[Outcome]:
         """Make a batch call, and give each entry's outcome. Only a listed success is one."""
@@ -87,7 +92,7 @@ async def _look_up(client: AwsClient, address: QueueAddress) -> Connection:
         )
         url = (await client.call("GetQueueUrl", QueueName=address.name, **owner))["QueueUrl"]
     fifo = is_fifo(address.name)
-    names = ["VisibilityTimeout", "MaximumMessageSize"]
+    names = ["VisibilityTimeout", "MaximumMessageSize", "RedrivePolicy"]
     if fifo:  # a standard queue refuses the question
         names.append("ContentBasedDeduplication")
     reply = await client.call("GetQueueAttributes", QueueUrl=url, AttributeNames=names)
@@ -99,4 +104,9 @@ async def _look_up(client: AwsClient, address: QueueAddress) -> Connection:
         visibility_timeout=int(attributes["VisibilityTimeout"]),
         max_message_bytes=int(attributes["MaximumMessageSize"]),
         deduplicates_by_content=attributes.get("ContentBasedDeduplication") == "true",
+        max_receive_count=_max_receive_count(attributes.get("RedrivePolicy")),
     )
+
+
+def _max_receive_count(policy: str | None) -> int | None:
+    return int(json.decode(policy, type=_RedrivePolicy).max_receive_count) if policy else None

@@ -60,6 +60,7 @@ def delivery_of(
     system: SystemAttributes,
     receipt: Any,
     unwrap: Unwrap | None,
+    leased_at: float | None = None,
 ) -> Delivery:
     chosen_id = None
     if headers:
@@ -75,6 +76,7 @@ def delivery_of(
         int(system.approximate_receive_count),
         system.message_group_id,
         receipt,
+        leased_at=leased_at,
     )
     return delivery if unwrap is None else _unwrapped(delivery, body, unwrap, chosen_id)
 

@@ -34,7 +34,8 @@ class SqsQueue:
 
     If an SNS topic or an EventBridge rule delivers to the queue, set `unwrap` to `"sns"` or
     `"eventbridge"` to take each item out of its envelope. `wait_time` is the length of a long poll
-    in seconds. An idle worker may take that long to stop.
+    in seconds, which is cut to two thirds of the queue's visibility timeout. An idle worker may
+    take that long to stop.
     """
 
     messaging_system = "aws_sqs"

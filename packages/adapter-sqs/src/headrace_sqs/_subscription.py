@@ -26,6 +26,7 @@ from headrace_sqs._incoming import SystemAttributes, Unwrap, delivery_of
 # more than is left. A minute is kept back for the time that the request takes.
 _LONGEST_HOLD = 12 * 3600 - 60
 _HELD_TOO_LONG = Failure("SQS hides a message for at most 12 hours")
+_PAUSE_AFTER_SHORT_POLL = 0.25
 _SYSTEM_ATTRIBUTES = ["ApproximateReceiveCount", "MessageGroupId", "MessageDeduplicationId"]
 
 
@@ -64,13 +65,15 @@ class _Poll(Struct, frozen=True):
 
     attempt_id: str
     max_messages: int
+    first_asked_at: float
 
 
 class SqsSubscription:
     def __init__(self, connection: Connection, unwrap: Unwrap | None, wait_time: int) -> None:
         self._connection = connection
         self._unwrap = unwrap
-        self._wait_time = wait_time
+        # A lease is counted from before the poll, so some must be left when the poll ends.
+        self._wait_time = min(wait_time, connection.visibility_timeout * 2 // 3)
         self._now = asyncio.get_running_loop().time
         self._unanswered: list[_Poll] = []
         self.limits = ReceiveLimits(
@@ -80,21 +83,27 @@ class SqsSubscription:
             max_acks=MAX_CALLS,
             lease=connection.visibility_timeout,
             ordering=Ordering.KEY if connection.fifo else Ordering.NONE,
+            max_deliveries=connection.max_receive_count,
         )
 
     async def receive(self, max_messages: int) -> Sequence[Delivery]:
         if not self._connection.fifo:
-            return await self._receive(max_messages)
-        # Messages in a lost reply would block their groups for a whole visibility timeout.
-        if self._unanswered and self._unanswered[-1].max_messages <= max_messages:
-            poll = self._unanswered.pop()
-        else:
-            poll = _Poll(uuid.uuid4().hex, max_messages)
+            return await self._receive(max_messages, self._now())
+        poll = self._next_poll(max_messages)
         try:
-            return await self._receive(poll.max_messages, ReceiveRequestAttemptId=poll.attempt_id)
+            return await self._receive(
+                poll.max_messages, poll.first_asked_at, ReceiveRequestAttemptId=poll.attempt_id
+            )
         except TransportError:
             self._unanswered.append(poll)
             raise
+
+    async def ping(self) -> None:
+        await self._connection.client.call(
+            "GetQueueAttributes",
+            QueueUrl=self._connection.url,
+            AttributeNames=["VisibilityTimeout"],
+        )
 
     def interrupt(self) -> None:
         """Do nothing: SQS would still hand messages to an abandoned poll, and hide them."""
@@ -114,7 +123,17 @@ class SqsSubscription:
         by_receipt = dict(zip(kept, outcomes, strict=True))
         return [by_receipt.get(each, _HELD_TOO_LONG) for each in receipts]
 
-    async def _receive(self, max_messages: int, **more: Any) -> list[Delivery]:
+    def _next_poll(self, max_messages: int) -> _Poll:
+        """Repeat a failed poll, as its messages would block their groups for a whole lease."""
+        now = self._now()
+        # The lease may date from the first request, so an older poll could bring only lapsed ones.
+        oldest = now + self._wait_time - self._connection.visibility_timeout
+        self._unanswered = [each for each in self._unanswered if each.first_asked_at > oldest]
+        if self._unanswered and self._unanswered[-1].max_messages <= max_messages:
+            return self._unanswered.pop()
+        return _Poll(uuid.uuid4().hex, max_messages, now)
+
+    async def _receive(self, max_messages: int, leased_at: float, **more: Any) -> list[Delivery]:
         connection = self._connection
         reply = await connection.client.call_as(
             _Received,
@@ -129,7 +148,9 @@ class SqsSubscription:
             MessageAttributeNames=["All"],
             **more,
         )
-        ceiling = self._now() + _LONGEST_HOLD
+        if not (reply.messages or self._wait_time):  # a lease of 1 s leaves no time for a long poll
+            await asyncio.sleep(_PAUSE_AFTER_SHORT_POLL)
+        ceiling = leased_at + _LONGEST_HOLD
         return [
             delivery_of(
                 message.message_id,
@@ -138,6 +159,7 @@ class SqsSubscription:
                 message.attributes,
                 _Receipt(message.receipt_handle, ceiling),
                 self._unwrap,
+                leased_at,
             )
             for message in reply.messages or ()
         ]
