@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import time
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -80,11 +81,12 @@ class FakeKinesis:
         self._shards_per_page = shards_per_page
         self._sequence = 10**55
 
-    def put(self, shard, *bodies, key="k"):
+    def put(self, shard, *bodies, key="k", age=0):
         for body in bodies:
             self._sequence += 7
             data = body if isinstance(body, bytes) else str(body).encode()
             record = {"SequenceNumber": str(self._sequence), "Data": data, "PartitionKey": key}
+            record["ApproximateArrivalTimestamp"] = time.time() - age
             self.shards[shard].records.append(record)
 
     def reshard(self, parents, children):
@@ -117,11 +119,11 @@ class FakeKinesis:
             self.put(next(iter(self.shards)), record["Data"], key=record["PartitionKey"])
         return {"Records": [{}] * len(Records)}
 
-    def ListShards(self, StreamName=None, NextToken=None):
+    def ListShards(self, StreamName=None, NextToken=None, MaxResults=1000):
         if StreamName and NextToken:
             return refusal("InvalidArgumentException")
         start = int(NextToken or 0)
-        end = start + self._shards_per_page
+        end = start + min(self._shards_per_page, MaxResults)
         fields = "ParentShardId", "AdjacentParentShardId"
         shards = [
             {"ShardId": name, **dict(zip(fields, shard.parents, strict=False))}
@@ -217,9 +219,20 @@ class FaultyStore:
 class Worker:
     """Plays core's part by hand: `async with Worker(...) as worker`."""
 
-    def __init__(self, aws, store, *, capacity=1024, name="orders", group="billing", **options):
+    def __init__(
+        self,
+        aws,
+        store,
+        *,
+        capacity=1024,
+        capacity_bytes=64 * 2**20,
+        name="orders",
+        group="billing",
+        **options,
+    ):
         self.store = FaultyStore(store)
         self.capacity, self.batch_size = capacity, 1
+        self.capacity_bytes = capacity_bytes
         self.revoked, self.errors, self.lag = [], [], None
         self.on_revoke = None
         stream = KinesisStream(name, leases=self.store, group=group, aws=aws, **options)

@@ -4,6 +4,7 @@ import pytest
 
 from headrace import ConfigurationError, InvalidMessageError, TransportError
 from headrace.ports import Outgoing
+from headrace_aws import AwsConfig
 from headrace_kinesis import KinesisStream
 from headrace_memory import MemoryStore
 
@@ -38,6 +39,30 @@ def test_only_a_worker_needs_leases_and_a_group():
     assert "leases=" in leases.message
     assert "group=" in group.message
     assert not [*KinesisStream("orders", leases=MemoryStore(), group="g").diagnose("consumer")]
+
+
+def test_a_consumer_is_its_stream_its_group_and_the_store_of_its_leases():
+    store = MemoryStore()
+    arn = "arn:aws:kinesis:eu-west-1:111111111111:stream/orders"
+
+    def identity(name="orders", role="consumer", leases=store, group="billing", **aws):
+        return KinesisStream(name, leases=leases, group=group, aws=AwsConfig(**aws)).identify(role)
+
+    different = [
+        identity(),
+        identity("refunds"),
+        identity(group="audit"),
+        identity(leases=MemoryStore()),
+        identity(region="eu-west-2"),
+        identity(profile="other"),
+        identity(endpoint_url="http://127.0.0.1:1"),
+        identity(arn),
+        identity(arn.replace("1111", "2222")),
+    ]
+    assert len(set(different)) == len(different)
+    assert identity(timeout=1, session_token="fresh") == identity()
+    assert identity(arn, region="us-east-1", profile="other") == identity(arn)
+    assert identity(role="producer", group="audit", leases=None) == identity(role="producer")
 
 
 @pytest.mark.parametrize("key", ["", "k" * 257, "\ud800"], ids=["empty", "long", "not Unicode"])

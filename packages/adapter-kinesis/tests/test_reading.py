@@ -99,17 +99,6 @@ async def test_an_idle_shard_is_read_once_a_poll_interval():
 
 
 @virtual_clock
-async def test_lag_is_the_slowest_shards_and_grows_while_a_page_waits():
-    kinesis = FakeKinesis("idle", "busy")
-    kinesis.put("busy", *range(1500))
-    async with Worker(kinesis, MemoryStore(), capacity=10) as worker:
-        await asyncio.sleep(30)
-        assert worker.lag == pytest.approx(60 + 30, abs=2)
-        await worker.watch(3, ack=True)
-        assert worker.lag < 0.1
-
-
-@virtual_clock
 async def test_a_stuck_record_holds_up_only_its_own_shard_once_that_has_used_its_share():
     kinesis = FakeKinesis("stuck", "fine")
     kinesis.put("stuck", *range(100))

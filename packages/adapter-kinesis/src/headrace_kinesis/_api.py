@@ -119,6 +119,13 @@ class KinesisApi:
                 return None
             raise
 
+    async def ping(self) -> None:
+        try:
+            await self._client.call_as(_ShardList, "ListShards", MaxResults=1, **self._stream)
+        except AwsError as error:
+            if error.code != "LimitExceededException":  # to be throttled is to be answered
+                raise
+
     async def now(self) -> float:
         """The service's time, rounded down to a second. A fast local clock would skip records."""
         from email.utils import parsedate_to_datetime  # slow to import, and rarely needed

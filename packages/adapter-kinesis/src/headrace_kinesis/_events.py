@@ -8,7 +8,7 @@ from typing import Any
 from headrace import DecodeError, InvocationError
 from headrace.ports import Delivery, EventRecords, Ordering
 from headrace_aws import Arn
-from headrace_kinesis._records import Position, Record, deliveries_of
+from headrace_kinesis._records import Record, parts_of
 
 
 def stream_name(name_or_arn: str) -> str:
@@ -63,8 +63,5 @@ def _read_record(index: int, record: Any) -> Iterable[Delivery]:
         body = json.dumps(fields).encode()
         name = f"{shard}:{sequence}"
         return [Delivery(body, name, key=key, receipt=sequence, partition=shard, error=error)]
-    return deliveries_of(shard, [Record(sequence, data, key)], _sequence_of)
-
-
-def _sequence_of(shard: str, position: Position) -> str:
-    return position[0]
+    parts = parts_of(shard, [Record(sequence, data, key)])
+    return [part.to_delivery(shard, sequence) for part in parts]

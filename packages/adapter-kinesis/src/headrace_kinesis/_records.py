@@ -1,6 +1,6 @@
 """From Kinesis records to deliveries, the same way in a worker and in Lambda."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from msgspec import Struct, field
@@ -19,34 +19,44 @@ class Record(Struct, frozen=True, gc=False):
     sequence: str = field(name="SequenceNumber")
     data: bytes = field(name="Data")
     key: str | None = field(name="PartitionKey", default=None)
+    arrived_at: float | None = field(name="ApproximateArrivalTimestamp", default=None)
 
 
-def deliveries_of(
-    shard: str,
-    records: Iterable[Record],
-    receipt_for: Callable[[str, Position], Any],
-    handled: Position | None = None,
-) -> Iterator[Delivery]:
-    """A delivery for each record or sub-record, made only when it is asked for.
+class Part(Struct, frozen=True, gc=False):
+    """What becomes one message: an ordinary record, or one sub-record of an aggregate."""
+
+    position: Position
+    id: str
+    body: bytes
+    key: str | None
+    arrived_at: float | None
+    error: DecodeError | None = None
+
+    def to_delivery(self, shard: str, receipt: Any) -> Delivery:
+        return Delivery(self.body, self.id, NO_HEADERS, 1, self.key, receipt, shard, self.error)
+
+
+def parts_of(
+    shard: str, records: Iterable[Record], handled: Position | None = None
+) -> Iterator[Part]:
+    """Unpacks each aggregate only when it is reached.
 
     If `handled` lies within an aggregate, that aggregate goes on from the next sub-record.
     """
     for record in records:
         sequence, data = record.sequence, record.data
         name = f"{shard}:{sequence}"
-        parts = error = None
+        sub_records = error = None
         if data.startswith(MAGIC):
             try:
-                parts = unpack_aggregate(data)
+                sub_records = unpack_aggregate(data)
             except DecodeError as corrupt:
                 error = corrupt
-        if parts is None:
-            receipt = receipt_for(shard, (sequence, None))
-            yield Delivery(data, name, NO_HEADERS, 1, record.key, receipt, shard, error)
+        if sub_records is None:
+            yield Part((sequence, None), name, data, record.key, record.arrived_at, error)
             continue
         first = 0
         if handled is not None and handled[0] == sequence and handled[1] is not None:
             first = handled[1] + 1
-        for index, (key, body) in enumerate(parts[first:], first):
-            receipt = receipt_for(shard, (sequence, index))
-            yield Delivery(body, f"{name}:{index}", NO_HEADERS, 1, key, receipt, shard)
+        for index, (key, body) in enumerate(sub_records[first:], first):
+            yield Part((sequence, index), f"{name}:{index}", body, key, record.arrived_at)

@@ -11,6 +11,7 @@ from headrace.ports import (
     Delivery,
     Diagnostic,
     EventRecords,
+    Identifiable,
     LeaseStore,
     Outgoing,
     Role,
@@ -19,7 +20,7 @@ from headrace.ports import (
     Subscription,
     SubscriptionContext,
 )
-from headrace_aws import AwsConfig
+from headrace_aws import Arn, AwsConfig
 from headrace_kinesis import _events
 from headrace_kinesis._api import connect
 from headrace_kinesis._reading.checkpoints import Checkpoint
@@ -83,7 +84,17 @@ class KinesisStream:
         return f"KinesisStream({self._name_or_arn!r})"
 
     def identify(self, role: Role) -> object:
-        return self._name_or_arn, self._aws, self._group if role == "consumer" else None
+        aws = self._aws
+        if arn := Arn.parse(self._name_or_arn, "kinesis"):
+            stream: object = arn.name, arn.region, arn.account
+        else:  # A bare name means the stream of whichever account the settings lead to.
+            stream = self._name_or_arn, aws.region, aws.profile, aws.access_key_id, aws.session
+        if role != "consumer":
+            return stream, aws.endpoint_url
+        # Workers share shards only if they also keep their leases in one place.
+        leases = self._leases
+        store = leases.identify(role) if isinstance(leases, Identifiable) else leases
+        return stream, aws.endpoint_url, self._group, store
 
     def diagnose(self, role: Role) -> Iterator[Diagnostic]:
         if role != "consumer":
@@ -123,7 +134,7 @@ class KinesisStream:
             table = LeaseTable(self._leases, f"{api.identity}/{self._group}", self._lease_timeout)
             # A time, because asking for LATEST a second time would skip what came in between.
             start = Checkpoint(since=await api.now() if self._start == "latest" else None)
-            intake = Intake(context)
+            intake = Intake(context, probes=[api.ping, table.read])
             async with Coordinator(api, table, intake, start, self._poll_interval).running():
                 yield intake
 

@@ -5,7 +5,15 @@ import contextlib
 import logging
 import math
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Mapping,
+)
 from functools import partial
 from typing import Final
 
@@ -27,6 +35,7 @@ _ORIGIN: Final = "origin"
 """The lease that nobody holds, whose checkpoint says where the group began."""
 
 _RELIST_INTERVAL: Final = 60.0
+_LAG_INTERVAL: Final = 1.0
 
 
 class Coordinator:
@@ -59,13 +68,13 @@ class Coordinator:
         """Leases are kept by tasks of their own, whether or not core is receiving."""
         try:
             await self._survey()
-            surveys = self._spawn(self._survey_for_ever())
+            chores = self._spawn(self._survey_for_ever()), self._spawn(self._report_lag_for_ever())
             try:
                 yield
             except Exception:
-                await self._leave(surveys)
+                await self._leave(chores)
                 raise
-            await self._leave(surveys)  # not when cancelled: there is no time left for the store
+            await self._leave(chores)  # not when cancelled: there is no time left for the store
         finally:
             self._is_closing = True
             for task in self._tasks:
@@ -80,9 +89,13 @@ class Coordinator:
     async def _survey_for_ever(self) -> None:
         while True:
             await self._ticker.wait()
+            await self._reported(self._survey)
+
+    async def _report_lag_for_ever(self) -> None:
+        while True:
+            await asyncio.sleep(_LAG_INTERVAL)
             lags = [owner.reader.lag for owner in self._owners.values()]
             self._intake.context.report_lag(max(lags, default=0.0))
-            await self._reported(self._survey)
 
     async def _survey(self) -> None:
         asked_at = self._now()
@@ -153,9 +166,10 @@ class Coordinator:
         if owner.reader.is_exhausted:
             self._ticker.hurry()  # its children may be readable
 
-    async def _leave(self, surveys: asyncio.Task[None]) -> None:
-        surveys.cancel()
-        await asyncio.wait([surveys])
+    async def _leave(self, chores: Collection[asyncio.Task[None]]) -> None:
+        for chore in chores:
+            chore.cancel()
+        await asyncio.wait(chores)
         self._is_closing = True
         for owner in self._owners.values():
             owner.close()

@@ -1,8 +1,9 @@
 """The subscription that core calls. It draws on the pages of the shards being read."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import Any, Final
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Final, Protocol
 
 from headrace import TransportError, UnsupportedError
 from headrace.ports import (
@@ -13,6 +14,7 @@ from headrace.ports import (
     ReceiveLimits,
     Release,
     SubscriptionContext,
+    capacity_bytes_of,
 )
 
 _MAX_PAGE: Final = 10_000  # the limit of GetRecords
@@ -20,29 +22,68 @@ _MIN_PAGE: Final = 1_000  # a second of a shard's writes, so that a reader can a
 _CAPACITIES_AHEAD: Final = 10
 
 
+class Reader(Protocol):
+    error: TransportError | None
+
+    def deliver(self, deliveries: list[Delivery], max_messages: int, max_bytes: int) -> int: ...
+
+
+class Source(Protocol):
+    """A shard that this worker has taken."""
+
+    @property
+    def reader(self) -> Reader: ...
+
+    @property
+    def is_certain(self) -> bool: ...
+
+
 class Intake:
     limits: Final = ReceiveLimits(
         max_messages=_MAX_PAGE, max_receipts=_MAX_PAGE, ordering=Ordering.LOG
     )
 
-    def __init__(self, context: SubscriptionContext) -> None:
+    def __init__(
+        self, context: SubscriptionContext, probes: Sequence[Callable[[], Awaitable[object]]]
+    ) -> None:
         self.context = context
-        self.commits = CommitTracker(capacity=context.capacity, batch_size=context.batch_size)
-        self._sources: dict[str, Callable[[int], list[Delivery]]] = {}
+        self._probes = probes
+        self._capacity_bytes = capacity_bytes_of(context)
+        self.commits = CommitTracker(
+            capacity=context.capacity,
+            batch_size=context.batch_size,
+            capacity_bytes=self._capacity_bytes,
+        )
+        self._sources: dict[str, Source] = {}
         self._changed = asyncio.Event()
         self._interrupted = False
         self._fault: Exception | None = None
 
     async def receive(self, max_messages: int) -> Sequence[Delivery]:
+        return await self.receive_within(max_messages, sys.maxsize)
+
+    async def receive_within(self, max_messages: int, max_bytes: int) -> Sequence[Delivery]:
         self._interrupted = False
         while not self._interrupted:
             if self._fault is not None:
                 raise self._fault
-            if deliveries := self._take(max_messages):
+            if deliveries := self._take(max_messages, max_bytes):
                 return deliveries
             self._changed.clear()
             await self._changed.wait()
         return ()
+
+    def owns(self, partition: str) -> bool:
+        source = self._sources.get(partition)
+        return source is not None and source.is_certain
+
+    async def ping(self) -> None:
+        for probe in self._probes:
+            await probe()
+        # Reads may go to another host than the probe, and must not be spent on a ping.
+        for shard, source in self._sources.items():
+            if (error := source.reader.error) is not None:
+                raise TransportError(f"cannot read {shard}: {error}") from error
 
     def interrupt(self) -> None:
         self._interrupted = True
@@ -64,9 +105,13 @@ class Intake:
         share = _CAPACITIES_AHEAD * self.context.capacity // max(1, len(self._sources))
         return min(max(share, _MIN_PAGE), _MAX_PAGE)
 
-    def add(self, shard: str, take: Callable[[int], list[Delivery]]) -> None:
+    @property
+    def page_bytes(self) -> int:
+        return self._capacity_bytes // max(1, len(self._sources))
+
+    def add(self, shard: str, source: Source) -> None:
         self.commits.assign(shard)
-        self._sources[shard] = take
+        self._sources[shard] = source
 
     def stop_delivering(self, shard: str) -> None:
         """What the shard has delivered can still be settled."""
@@ -88,11 +133,14 @@ class Intake:
             self._fault = error
             self.wake()
 
-    def _take(self, count: int) -> list[Delivery]:
+    def _take(self, max_messages: int, max_bytes: int) -> list[Delivery]:
         deliveries: list[Delivery] = []
-        for shard, take in list(self._sources.items()):
-            self._sources[shard] = self._sources.pop(shard)  # its next turn comes last
-            deliveries += take(min(count - len(deliveries), self.commits.room(shard)))
-            if len(deliveries) == count:
-                break
+        for shard, source in list(self._sources.items()):
+            before = len(deliveries)
+            max_bytes -= source.reader.deliver(deliveries, max_messages, max_bytes)
+            # One whose record did not fit stays in front, where any size is allowed.
+            if len(deliveries) > before:
+                self._sources[shard] = self._sources.pop(shard)
+                if len(deliveries) == max_messages or max_bytes <= 0:
+                    break
         return deliveries

@@ -2,16 +2,20 @@
 
 import asyncio
 import random
+import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import accumulate
 from typing import Final
 
 from headrace import TransportError
 from headrace.ports import Delivery
+from headrace_aws import AwsError
 from headrace_kinesis._api import KinesisApi, Page, is_throttling
 from headrace_kinesis._reading.checkpoints import Checkpoint
 from headrace_kinesis._reading.intake import Intake
-from headrace_kinesis._records import deliveries_of
+from headrace_kinesis._reading.page_sizes import PageSizes
+from headrace_kinesis._records import Part, parts_of
 
 # A shard serves five reads and 2 MiB a second, to all its readers together.
 MIN_READ_INTERVAL: Final = 0.2
@@ -31,63 +35,105 @@ class ShardReader:
         self._now: Callable[[], float] = asyncio.get_running_loop().time
         self._position = start.handled  # of the last record fetched
         self._iterator: str | None = None
-        self._page: Iterator[Delivery] = iter(())
+        self._sizes = PageSizes()
+        self._next: Part | None = None
+        self._rest: Iterator[Part] = iter(())
         self._page_taken = asyncio.Event()
+        self._is_last_page = False
         self._behind = 0.0
-        self._next_read = self._now()
+        self._is_failing = False
+        self._read_at = self._next_read = self._now()
+        self.error: TransportError | None = None
+        """Why the latest read failed, unless it was only throttled."""
+
         self.is_exhausted = False
         """The shard is closed, and its last record has been taken."""
 
     @property
     def lag(self) -> float:
-        """Seconds behind the newest record. It grows while the next read is overdue."""
-        return self._behind + max(0.0, self._now() - self._next_read)
+        """The age in seconds of the oldest unsettled record, or the most that it may be."""
+        arrived_at = self._intake.commits.unsettled_since(self._shard)
+        if arrived_at is None and self._next is not None:
+            arrived_at = self._next.arrived_at
+        if arrived_at is not None:
+            return max(0.0, time.time() - arrived_at)
+        if self._behind or self._is_failing:
+            return self._behind + self._now() - self._read_at
+        return 0.0
 
-    def take(self, count: int) -> list[Delivery]:
-        deliveries = list(islice(self._page, count))
-        if len(deliveries) < count:
+    def deliver(self, deliveries: list[Delivery], max_messages: int, max_bytes: int) -> int:
+        """Add the records that fit these limits and the shard's shares. Return their bytes."""
+        shard, commits, part = self._shard, self._intake.commits, self._next
+        count = min(max_messages - len(deliveries), commits.room(shard))
+        room = commits.room_in_bytes(shard)
+        taken = 0
+        while part is not None and count and taken < room:
+            size = len(part.body)
+            if deliveries and taken + size > max_bytes:
+                break
+            receipt = commits.track(shard, part.position, size, part.arrived_at)
+            deliveries.append(part.to_delivery(shard, receipt))
+            part = next(self._rest, None)
+            count -= 1
+            taken += size
+        self._next = part
+        if part is None:
             self._page_taken.set()
-        return deliveries
+        return taken
 
     async def run(self) -> None:
         """Fetch a page whenever the last has been taken, until the shard ends."""
-        while True:
+        while not self._is_last_page:
             await asyncio.sleep(self._next_read - self._now())
             self._accept(await self._fetch())
-            await self._page_taken.wait()
-            if self._iterator is None:
-                self.is_exhausted = True
-                return
+            if self._next is not None:
+                self._page_taken.clear()
+                self._intake.wake()
+                await self._page_taken.wait()
+        self.is_exhausted = True
 
     def _accept(self, page: Page) -> None:
-        self._iterator = page.next_iterator
-        self._behind = page.millis_behind / 1000
-        size = sum([len(record.data) for record in page.records])
-        pause = MIN_READ_INTERVAL if page.millis_behind else self._poll_interval
-        self._next_read = self._now() + max(pause, size / _BYTES_PER_SECOND)
-        if not page.records:
-            self._page_taken.set()
-            return
-        self._position = page.records[-1].sequence, None
-        track = self._intake.commits.track
-        self._page = deliveries_of(self._shard, page.records, track, self._start.handled)
-        self._page_taken.clear()
-        self._intake.wake()
+        totals = list(accumulate([len(record.data) for record in page.records]))
+        size = totals[-1] if totals else 0
+        self._sizes.answered(len(totals), size)
+        records = page.records[: max(1, bisect_right(totals, self._intake.page_bytes))]
+        is_whole = len(records) == len(totals)
+        # What does not fit is read again, through an iterator that starts after the rest.
+        self._iterator = page.next_iterator if is_whole else None
+        self._is_last_page = is_whole and page.next_iterator is None
+        self._behind, self._read_at = page.millis_behind / 1000, self._now()
+        pause = self._poll_interval if is_whole and not self._behind else MIN_READ_INTERVAL
+        self._next_read = self._read_at + max(pause, size / _BYTES_PER_SECOND)
+        if records:
+            self._position = records[-1].sequence, None
+        self._rest = parts_of(self._shard, records, self._start.handled)
+        self._next = next(self._rest, None)
 
     async def _fetch(self) -> Page:
         backoff = MIN_READ_INTERVAL
         while True:
             try:
-                if self._iterator is None:
-                    self._iterator = await self._api.get_iterator(
-                        self._shard, self._position, self._start.since
-                    )
-                page = await self._api.get_records(self._iterator, self._intake.page_size)
+                page = await self._read()
+            except TransportError as error:
+                self._is_failing = True
+                # Throttling is usual where readers share a shard. It shows as lag.
+                self.error = None if is_throttling(error) else error
+                if self.error is not None:
+                    self._intake.report(error)
+                if not isinstance(error, AwsError):
+                    self._sizes.unanswered()
+            else:
+                self._is_failing, self.error = False, None
                 if page is not None:
                     return page
                 self._iterator = None
-            except TransportError as error:
-                if not is_throttling(error):  # usual where readers share a shard; it shows as lag
-                    self._intake.report(error)
             await asyncio.sleep(backoff * random.uniform(1, 1.5))
             backoff = min(backoff * 2, _MAX_BACKOFF)
+
+    async def _read(self) -> Page | None:
+        if self._iterator is None:
+            self._iterator = await self._api.get_iterator(
+                self._shard, self._position, self._start.since
+            )
+        limit = self._sizes.limit(self._intake.page_size, self._intake.page_bytes)
+        return await self._api.get_records(self._iterator, limit)

@@ -42,7 +42,7 @@ class ShardOwner:
         self._handover: asyncio.Task[None] | None = None
         self._ticker = Ticker(lease_timeout)
         self._is_closing = False
-        intake.add(shard, reader.take)
+        intake.add(shard, self)
 
     async def run(self) -> None:
         """Hold the shard until it is finished, handed over, lost or closed."""
@@ -78,6 +78,15 @@ class ShardOwner:
         handled = self._checkpoint.handled
         return handled[0] if handled and handled != self._saved.handled else None
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether no other worker can have taken the shard. It needs no timer to have run."""
+        return self._lease.is_ours and asyncio.get_running_loop().time() < self._gives_up_at
+
+    @property
+    def _gives_up_at(self) -> float:
+        return self._lease.written_at + _GIVE_UP_AFTER * self._timeout
+
     async def _read(self) -> None:
         try:
             await self.reader.run()
@@ -89,7 +98,7 @@ class ShardOwner:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None) as expiry:
                 while self._lease.is_ours:
-                    expiry.reschedule(self._lease.written_at + _GIVE_UP_AFTER * self._timeout)
+                    expiry.reschedule(self._gives_up_at)
                     await self._ticker.wait()
                     if self._lease.is_wanted and self._handover is None:
                         self._handover = tasks.create_task(self._wind_down())

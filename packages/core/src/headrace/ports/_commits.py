@@ -96,8 +96,8 @@ class CommitTracker:
 
     def unsettled_since(self, partition: str) -> float | None:
         """Return the `written_at` of this partition's first unsettled record, if there is one."""
-        window = self._assignments[partition].window
-        return window[0]._written_at if window else None
+        assignment = self._assignments.get(partition)
+        return assignment.window[0]._written_at if assignment and assignment.window else None
 
     def is_settled(self, partition: str) -> bool:
         """Return whether every record delivered from this partition is settled."""
