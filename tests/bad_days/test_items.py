@@ -29,3 +29,24 @@ def test_another_process_gets_an_equal_item_or_the_write_is_refused(queue, proce
     expected = [*carried, Payment(amountCents=1)]  # the card is excluded
     assert sorted(processes.noted("handled")) == sorted(map(repr, expected))
     assert (queue.dead(), worker.stop()) == ([], 0)
+
+
+@pytest.mark.parametrize("server", ["sqlite"])
+def test_a_second_service_with_the_same_channel_name_is_told_to_set_a_scope(
+    make_queue, processes, tmp_path
+):
+    keys = f"sqlite:///{tmp_path}/keys.db"
+
+    def serve(queue, *scope):
+        queue.send(map(str, range(20)), str)
+        worker = processes.start("orders", queue, keys, *scope)
+        processes.until(lambda: queue.unsettled() == 0)
+        assert worker.stop() == 0
+        return worker.output()
+
+    billing, shipping = make_queue(), make_queue()
+    assert "HR012" not in serve(billing) + serve(billing)
+    assert "set Idempotency(scope=)" in serve(shipping)
+    assert len(processes.noted("handled")) == 20
+    assert "HR012" not in serve(shipping, "shipping")
+    assert len(processes.noted("handled")) == 40

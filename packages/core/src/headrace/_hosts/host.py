@@ -80,6 +80,8 @@ class Runtime:
     def notice_fork(self) -> None:
         """In a forked child, set aside the hosts, whose threads stayed in the parent."""
         self._process, self._lock = os.getpid(), threading.Lock()
+        for host in self.hosts:
+            host.loop.stop()  # or a child that leaves an async handler goes on as a broken worker
         self._inherited += self.hosts  # kept, as collecting one would close the parent's resources
         self.hosts = []
         for channel in self.channels.values():
