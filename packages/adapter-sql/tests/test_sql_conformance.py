@@ -13,6 +13,12 @@ from headrace_sql import SqlStore
 
 class SqliteHarness(JobStoreHarness):
     name = "SQLite"
+    capabilities = (
+        JobStoreHarness.capabilities
+        | Capability.BYTE_BOUND
+        | Capability.BYTE_BOUND_TAKES
+        | Capability.DELIVERY_LIMIT
+    )
     quiet = 0.15
     short_lease = 0.5
     backlog = 20_000
@@ -33,12 +39,13 @@ class SqliteHarness(JobStoreHarness):
 
 class PostgresHarness(SqliteHarness):
     name = "PostgreSQL"
-    capabilities = SqliteHarness.capabilities | Capability.OUTAGES
+    capabilities = SqliteHarness.capabilities | Capability.OUTAGES | Capability.SLOW_REPLIES
     note = "A real server on the same cores, which bounds throughput and latency."
 
     def __init__(self, url, proxy):
         super().__init__(url)
         self.outage = proxy.refusing
+        self.slow_replies = proxy.delaying
 
 
 @pytest.fixture

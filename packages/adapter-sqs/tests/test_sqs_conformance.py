@@ -32,6 +32,9 @@ SHARED = (
     | Capability.SEND_REFUSALS
     | Capability.ACK_FAULTS
     | Capability.OUTAGES
+    | Capability.SLOW_REPLIES
+    | Capability.PING
+    | Capability.LEASED_AT
 )
 
 
@@ -112,6 +115,9 @@ class StandardHarness(Harness):
 
     def outage(self):
         return self.proxy.refusing()
+
+    def slow_replies(self, seconds):
+        return self.proxy.delaying(seconds)
 
 
 class FifoHarness(StandardHarness):

@@ -1,7 +1,9 @@
+from itertools import accumulate
+
 import pytest
 from msgspec.structs import replace
 
-from headrace_conformance import AppSuite, ConsumerSuite, ProducerSuite
+from headrace_conformance import AppSuite, Capability, ConsumerSuite, ProducerSuite
 from headrace_conformance.clock import VirtualClockLoop
 from headrace_conformance.stores import (
     ClaimStoreSuite,
@@ -14,6 +16,12 @@ from headrace_memory import MemoryStore
 
 class MemoryHarness(JobStoreHarness):
     name = "Memory"
+    capabilities = (
+        JobStoreHarness.capabilities
+        | Capability.BYTE_BOUND
+        | Capability.BYTE_BOUND_TAKES
+        | Capability.DELIVERY_LIMIT
+    )
     backlog = 20_000
     note = "No server: the figures include the store itself. `max_jobs` is 20,000."
 
@@ -73,3 +81,29 @@ class RequeuesAll(MemoryStore):
 def test_the_model_catches_a_broken_store(broken):
     with pytest.raises(AssertionError, match="at step"):
         JobStoreSuite().test_random_calls_match_a_simple_model(MemoryHarness(broken))
+
+
+class IgnoresTheBound(MemoryStore):
+    async def take_jobs_within(self, queue, limit, lease, max_deliveries, max_bytes):
+        return await super().take_jobs_within(queue, limit, lease, max_deliveries, 2**40)
+
+
+class CutsTheTakeAfterLeasing(IgnoresTheBound):
+    async def take_jobs_within(self, *args):
+        taken = await super().take_jobs_within(*args)
+        totals = accumulate(len(each.body or b"") for each in taken.deliveries)
+        fitting = max(1, sum(total <= args[-1] for total in totals))
+        return replace(taken, deliveries=taken.deliveries[:fitting])
+
+
+@pytest.mark.parametrize(
+    ("broken", "case"),
+    [
+        (IgnoresTheBound, "test_a_take_stops_before_the_job_that_would_pass_its_bytes"),
+        (IgnoresTheBound, "test_jobs_that_come_back_are_bounded_too"),
+        (CutsTheTakeAfterLeasing, "test_a_take_stops_before_the_job_that_would_pass_its_bytes"),
+    ],
+)
+def test_a_store_that_breaks_its_byte_bound_is_caught(broken, case):
+    with pytest.raises(AssertionError, match="Broken promise"):
+        getattr(JobStoreSuite(), case)(MemoryHarness(broken))

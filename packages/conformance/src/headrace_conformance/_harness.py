@@ -83,6 +83,27 @@ class Capability(Flag):
     OUTAGES = auto()
     """The harness has `outage`."""
 
+    SLOW_REPLIES = auto()
+    """The harness has `slow_replies`."""
+
+    PING = auto()
+    """The subscription is `Pingable`."""
+
+    BYTE_BOUND = auto()
+    """The subscription is `ByteBounded`. Cases then receive through `receive_within`."""
+
+    BYTE_BOUND_TAKES = auto()
+    """The job store is `ByteBoundedJobs`."""
+
+    LEASED_AT = auto()
+    """`Delivery.leased_at` is set. Needs `LEASES`."""
+
+    DELIVERY_LIMIT = auto()
+    """`ReceiveLimits.max_deliveries` is set, to a number small enough for a case to use up."""
+
+    OWNERSHIP = auto()
+    """The subscription is a `PartitionOwner`. Needs `LOG`."""
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -189,6 +210,10 @@ class Harness(BaseHarness, ABC):
     def outage(self) -> AbstractContextManager[object]:
         """Return a context manager that drops all open and new connections to the broker."""
         raise self._missing("outage")
+
+    def slow_replies(self, seconds: float) -> AbstractContextManager[object]:
+        """Return a context manager that holds up each of the broker's replies for `seconds`."""
+        raise self._missing("slow_replies")
 
     def program(self, destination: Destination) -> str:
         """Return Python source that sets `transport`. A scorecard runs it in a new process.

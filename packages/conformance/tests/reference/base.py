@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import json
+import math
 from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import accumulate
 
 from headrace import ConfigurationError, InvocationError, TransportError
 from headrace.ports import Delivery, EventRecords, Failure, SendFeatures, SendLimits
@@ -23,6 +25,7 @@ class Broker:
     def __init__(self):
         self.destinations = {}
         self.down = False
+        self.reply_delay = 0
         self.faults = {"send": {}, "ack": {}}
         self.waiters = set()
 
@@ -80,6 +83,7 @@ class Subscription:
         self.destination = destination
         self.context = context
         self.interrupts = 0
+        self.max_bytes = math.inf
 
     async def open(self):
         pass
@@ -87,11 +91,25 @@ class Subscription:
     async def close(self):
         pass
 
+    async def ping(self):
+        await self.broker.call("ping", [], None)
+
+    async def receive_within(self, max_messages, max_bytes):
+        self.max_bytes = max_bytes
+        return await self.receive(max_messages)
+
+    def fitting(self, messages):
+        """How many of these, from the first, one receive may return."""
+        totals = accumulate(len(each.body or b"") for each in messages)
+        return sum(n == 0 or total <= self.max_bytes for n, total in enumerate(totals))
+
     async def receive(self, max_messages):
         interrupts = self.interrupts
         while interrupts == self.interrupts:
             self.broker.reach()
             if deliveries := self.fetch(max_messages):
+                if self.broker.reply_delay:
+                    await asyncio.sleep(self.broker.reply_delay)
                 return deliveries
             self.broker.waiters.add(woken := asyncio.Event())
             try:
@@ -219,6 +237,14 @@ class ReferenceHarness(Harness):
 
     def fail_ack(self, position):
         self.broker.faults["ack"][position] = Failure("throttled", retryable=True)
+
+    @contextmanager
+    def slow_replies(self, seconds):
+        self.broker.reply_delay = seconds
+        try:
+            yield
+        finally:
+            self.broker.reply_delay = 0
 
     @contextmanager
     def outage(self):

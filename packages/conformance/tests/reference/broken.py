@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from contextlib import asynccontextmanager, suppress
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from headrace.ports import EventRecords, Failure, Release
 
 from .base import Sender, now
 from .bus import BusHarness
-from .log import LogHarness
+from .log import SESSION, LogHarness
 from .queues import FifoHarness, QueueHarness
 
 BROKEN = []
@@ -352,6 +353,122 @@ class HidesALostCommit:
     async def close(self):
         with suppress(TransportError):
             await super().close()
+
+
+@breaks(QueueHarness, "subscription", "test_a_ping_passes_beside_a_receive_and_takes_nothing")
+class PingsByReceiving:
+    async def ping(self):
+        await self.release([Release(each.receipt, error="ping") for each in self.fetch(1)])
+
+
+@breaks(QueueHarness, "subscription", "test_a_ping_passes_beside_a_receive_and_takes_nothing")
+class PingsBehindAReceive(SharesOneLock):
+    async def ping(self):
+        async with self.lock:
+            await super().ping()
+
+
+@breaks(LogHarness, "subscription", "test_a_ping_fails_for_as_long_as_an_outage_lasts")
+class PingsNobody:
+    async def ping(self):
+        pass
+
+
+@breaks(QueueHarness, "subscription", "test_a_ping_fails_for_as_long_as_an_outage_lasts")
+class NeverPingsAgain:
+    lost = False
+
+    async def ping(self):
+        self.lost |= self.broker.down
+        if self.lost:
+            raise TransportError("the connection is closed")
+
+
+@breaks(
+    QueueHarness,
+    "subscription",
+    "test_a_receive_keeps_within_its_bytes",
+    "test_a_message_over_the_bound_comes_alone",
+)
+class PassesTheBoundByOne:
+    def fitting(self, messages):
+        return super().fitting(messages) + 1
+
+
+@breaks(QueueHarness, "subscription", "test_a_receive_keeps_within_its_bytes")
+class LeasesWhatDoesNotFit:
+    def fetch(self, max_messages):
+        leased = [self.deliver(each) for each in self.available()[:max_messages]]
+        return leased[: self.fitting(leased)]
+
+
+@breaks(LogHarness, "subscription", "test_a_message_over_the_bound_comes_alone")
+class ChokesOnABigRecord:
+    def room(self, partition):
+        ahead = self.destination.records[partition][self.positions[partition] :]
+        return 0 if ahead and len(ahead[0].body) > self.max_bytes else super().room(partition)
+
+
+@breaks(QueueHarness, "subscription", "test_a_message_that_was_waited_for_has_lease_left")
+class CountsALeaseFromTheFirstWait:
+    async def receive(self, max_messages):
+        started = now()
+        return [replace(each, leased_at=started) for each in await super().receive(max_messages)]
+
+
+@breaks(QueueHarness, "subscription", "test_a_message_that_was_waited_for_has_lease_left")
+class CountsALeaseByTheWallClock:
+    def deliver(self, entry):
+        return replace(super().deliver(entry), leased_at=time.time())
+
+
+@breaks(QueueHarness, "subscription", "test_a_slow_reply_uses_up_the_lease")
+class CountsALeaseFromTheReply:
+    async def receive(self, max_messages):
+        return [replace(each, leased_at=now()) for each in await super().receive(max_messages)]
+
+
+@breaks(QueueHarness, "subscription", "test_a_message_comes_max_deliveries_times")
+class CountsOnlyRedeliveries:
+    @property
+    def limits(self):
+        return replace(super().limits, max_deliveries=super().limits.max_deliveries - 1)
+
+
+@breaks(QueueHarness, "subscription", "test_a_blameless_release_costs_no_attempt")
+class ChargesForEveryRelease:
+    def give_back(self, entry, release):
+        super().give_back(entry, replace(release, error="released"))
+
+
+@breaks(QueueHarness, "subscription", "test_a_blameless_release_is_free_on_the_last_delivery")
+class GivesUpBeforeItRefunds:
+    def give_back(self, entry, release):
+        is_last = entry.attempts == self.limits.max_deliveries
+        return self.remove(entry) if is_last else super().give_back(entry, release)
+
+
+@breaks(LogHarness, "subscription", "test_a_partition_that_moved_is_not_owned")
+class OwnsEveryPartition:
+    def owns(self, partition):
+        return any(map(super().owns, self.positions))
+
+
+@breaks(LogHarness, "subscription", "test_a_worker_that_was_frozen_owns_nothing")
+class LapsesByATimer:
+    def beat(self):
+        super().beat()
+        self.lapsed = now() >= self.heard_at + SESSION
+
+    def owns(self, partition):
+        return partition in self.positions and not self.lapsed
+
+
+@breaks(LogHarness, "subscription", "test_ownership_lapses_in_an_outage_and_returns")
+class CountsUnansweredHeartbeats:
+    def beat(self):
+        super().beat()
+        self.heard_at = now()
 
 
 @breaks(BusHarness, "transport", "test_a_missing_destination_stops_the_sender")

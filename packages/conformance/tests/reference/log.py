@@ -1,14 +1,16 @@
 """A log of two partitions, whose subscribers all rebalance when one comes or goes."""
 
+import asyncio
 import zlib
 
 from headrace import TransportError
 from headrace.ports import CommitTracker, Delivery, Ordering, ReceiveLimits, SendFeatures
 from headrace_conformance import Capability
 
-from .base import ReferenceHarness, Subscribable, Subscription
+from .base import ReferenceHarness, Subscribable, Subscription, now
 
 PARTITIONS = ("p0", "p1")
+SESSION = 10
 
 
 def partition_of(key):
@@ -38,10 +40,20 @@ class LogSubscription(Subscription):
         context = self.context
         self.tracker = CommitTracker(capacity=context.capacity, batch_size=context.batch_size)
         self.positions = {}
+        self.beat()
         self.destination.members.append(self)
         await self.destination.rebalance()
 
+    def beat(self):
+        if not self.broker.down:
+            self.heard_at = now()
+        self.next_beat = asyncio.get_running_loop().call_later(SESSION / 4, self.beat)
+
+    def owns(self, partition):
+        return partition in self.positions and now() < self.heard_at + SESSION
+
     async def close(self):
+        self.next_beat.cancel()
         self.destination.members.remove(self)
         self.commit()
         await self.destination.rebalance()
@@ -67,6 +79,7 @@ class LogSubscription(Subscription):
         for partition, start in self.positions.items():
             count = min(self.room(partition), max_messages - len(deliveries))
             records = self.destination.records[partition][start : start + count]
+            records = records[: self.fitting([*deliveries, *records]) - len(deliveries)]
             self.positions[partition] += len(records)
             for offset, each in enumerate(records, start):
                 receipt = self.tracker.track(partition, offset)
@@ -103,6 +116,9 @@ class LogHarness(ReferenceHarness):
         | Capability.TOMBSTONES
         | Capability.KEY_ORDER
         | Capability.LOG
+        | Capability.PING
+        | Capability.BYTE_BOUND
+        | Capability.OWNERSHIP
     )
     transport_class = Log
     partition_of = staticmethod(partition_of)

@@ -7,6 +7,8 @@ from headrace_conformance import Capability
 
 from .base import ReferenceHarness, Subscribable, Subscription, now
 
+MAX_DELIVERIES = 20
+
 
 @dataclass(eq=False)
 class Entry:
@@ -38,6 +40,8 @@ class QueueSubscription(Subscription):
             max_receives=2,
             lease=self.destination.lease,
             ordering=self.ordering,
+            max_deliveries=MAX_DELIVERIES,
+            free_releases=True,
         )
 
     def available(self):
@@ -45,7 +49,8 @@ class QueueSubscription(Subscription):
         return sorted(due, key=lambda each: -(each.message.priority or 0))
 
     def fetch(self, max_messages):
-        return [self.deliver(each) for each in self.available()[:max_messages]]
+        found = self.available()[:max_messages]
+        return [self.deliver(each) for each in found[: self.fitting(e.message for e in found)]]
 
     def deliver(self, entry):
         entry.visible_at = now() + self.destination.lease
@@ -53,7 +58,9 @@ class QueueSubscription(Subscription):
         entry.holder = object()
         sent, receipt = entry.message, (entry, entry.holder)
         name = sent.id or sent.token
-        return Delivery(sent.body, name, sent.headers, entry.attempts, sent.key, receipt)
+        return Delivery(
+            sent.body, name, sent.headers, entry.attempts, sent.key, receipt, leased_at=now()
+        )
 
     def holds(self, entry, holder):
         return entry.holder is holder
@@ -82,6 +89,8 @@ class QueueSubscription(Subscription):
         entry.holder = None
         entry.visible_at = now() + release.delay
         entry.attempts -= release.error is None
+        if entry.attempts >= MAX_DELIVERIES:
+            self.remove(entry)
 
     def renew(self, entry):
         entry.visible_at = now() + self.destination.lease
@@ -122,6 +131,11 @@ _ANY_QUEUE = (
     | Capability.LEASES
     | Capability.FENCING
     | Capability.ACK_FAULTS
+    | Capability.SLOW_REPLIES
+    | Capability.PING
+    | Capability.BYTE_BOUND
+    | Capability.LEASED_AT
+    | Capability.DELIVERY_LIMIT
 )
 
 

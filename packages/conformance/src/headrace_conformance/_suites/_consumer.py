@@ -9,6 +9,7 @@ from headrace import ConfigurationError
 from headrace.ports import Consumer, Delivery, Ordering
 from headrace_conformance._harness import Capability, Harness
 from headrace_conformance._suite import promise
+from headrace_conformance._suites._abilities import ConsumerAbilities
 from headrace_conformance._suites._items import item_in, message, messages, numbers
 from headrace_conformance._suites._ordering import ConsumerOrdering
 from headrace_conformance._suites._outages import ConsumerOutages
@@ -36,7 +37,7 @@ async def _warm_reader(rig: Rig) -> Reader:
     return reader
 
 
-class ConsumerSuite(ConsumerRedelivery, ConsumerOrdering, ConsumerOutages):
+class ConsumerSuite(ConsumerRedelivery, ConsumerOrdering, ConsumerOutages, ConsumerAbilities):
     """Tests that a transport keeps the promises of the `Consumer` port."""
 
     @promise()
@@ -63,6 +64,7 @@ class ConsumerSuite(ConsumerRedelivery, ConsumerOrdering, ConsumerOutages):
         assert rig.has(Capability.LOG) == is_log
         assert rig.has(Capability.RELEASE) != is_log
         assert limits.max_receives == 1 or not is_log
+        assert rig.has(Capability.FREE_RELEASE) or not limits.free_releases
 
     @promise(_CONSUMER)
     async def test_a_delivery_is_well_formed(self, rig: Rig) -> None:

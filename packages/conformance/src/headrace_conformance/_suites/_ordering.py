@@ -23,7 +23,7 @@ async def _numbers_drained(reader: Reader, count: int) -> list[int]:
     return numbers(done)
 
 
-async def _hand_over(rig: Rig) -> tuple[Reader, list[Delivery]]:
+async def hand_over(rig: Rig) -> tuple[Reader, list[Delivery]]:
     """Have a newcomer take a partition. Gives the old owner, and what it holds from there."""
     owner, held = await rig.holding(*messages(_MANY_KEYS))
     newcomer = await rig.subscribe()
@@ -144,7 +144,7 @@ class ConsumerOrdering(TransportSuite):
 
         Await `context.revoke` before letting go, or two workers will run one key at once.
         """
-        owner, moved = await _hand_over(rig)
+        owner, moved = await hand_over(rig)
         assert moved[0].partition in owner.context.revoked
 
     @promise(_LOG)
@@ -153,7 +153,7 @@ class ConsumerOrdering(TransportSuite):
 
         Call `CommitTracker.unassign` when a partition goes: its new owner commits it now.
         """
-        owner, moved = await _hand_over(rig)
+        owner, moved = await hand_over(rig)
         (outcome,) = await owner.subscription.ack(receipts(moved[:1]))
         assert outcome is not None
         assert not outcome.retryable

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from headrace import TransportError
-from headrace.ports import Consumer, Delivery, Failure, Release
-from headrace_conformance._harness import BaseHarness
+from headrace.ports import ByteBounded, Consumer, Delivery, Failure, Release
+from headrace_conformance._harness import BaseHarness, Capability
 from headrace_conformance._suites._waiting import TICK, now, patiently, persistently
 
 
@@ -48,6 +48,7 @@ class Reader:
         self._stack = AsyncExitStack()
         self._receiving: asyncio.Task[Sequence[Delivery]] | None = None
         self.context = context
+        self.max_bytes = 16 * 2**20
 
     async def __aenter__(self) -> Self:
         async with patiently(self._harness, "the subscription to open"):
@@ -85,7 +86,7 @@ class Reader:
         """What one call of `receive` brings within `seconds`."""
         if not self._receiving:
             most = min(most or self.limits.max_messages, self.limits.max_messages)
-            self._receiving = asyncio.create_task(self.subscription.receive(most))
+            self._receiving = asyncio.create_task(self._receive(most))
         receiving = self._receiving
         await asyncio.wait([receiving], timeout=seconds)
         if not receiving.done():
@@ -144,6 +145,11 @@ class Reader:
         releases = [Release(each.receipt, delay, error) for each in deliveries]
         refused = await self._settle(self.subscription.release, releases)
         assert not refused, "the release of a delivery that was still ours failed"
+
+    async def _receive(self, most: int) -> Sequence[Delivery]:
+        if Capability.BYTE_BOUND in self._harness.capabilities:
+            return await cast(ByteBounded, self.subscription).receive_within(most, self.max_bytes)
+        return await self.subscription.receive(most)
 
     async def _settle(self, call: Callable[[list[Any]], Any], entries: list[Any]) -> list[Failure]:
         step = self.limits.max_receipts

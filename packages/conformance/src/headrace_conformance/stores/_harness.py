@@ -48,6 +48,8 @@ class JobStoreHarness(StoreHarness, Harness, ABC):
         | Capability.FREE_RELEASE
         | Capability.LEASES
         | Capability.FENCING
+        | Capability.PING
+        | Capability.LEASED_AT
     )
 
     def transport(self, destination: Destination) -> Any:

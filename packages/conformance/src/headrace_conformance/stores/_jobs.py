@@ -7,7 +7,16 @@ from typing import Any, TypeAlias
 import pytest
 
 from headrace import ConfigurationError
-from headrace.ports import Delivery, JobCounts, JobState, JobStore, Outgoing, Release
+from headrace.ports import (
+    ByteBoundedJobs,
+    Delivery,
+    JobCounts,
+    JobState,
+    JobStore,
+    Outgoing,
+    Release,
+)
+from headrace_conformance._harness import Capability
 from headrace_conformance._suite import promise
 from headrace_conformance.stores._harness import AWKWARD_TEXTS, LONG, Rivals, StoreSuite
 from headrace_conformance.stores._model import ModelRun
@@ -27,6 +36,12 @@ async def _take(
 
 async def _take_ids(case: Case, limit: int = 100) -> list[str]:
     return [delivery.id for delivery in await _take(case, limit)]
+
+
+async def _take_within(case: Case, max_bytes: int, limit: int = 100) -> list[tuple[str, int]]:
+    assert isinstance(case.rival, ByteBoundedJobs)
+    taken = await case.rival.take_jobs_within(case.name, limit, LONG, 5, max_bytes)
+    return [(delivery.id, delivery.attempt) for delivery in taken.deliveries]
 
 
 async def _release(
@@ -82,6 +97,32 @@ class JobStoreSuite(StoreSuite):
         assert await _counts(case) == JobCounts(waiting=6, scheduled=1)
         assert await _take_ids(case, 1) == ["highest"]
         assert await _take_ids(case) == ["high", "z", "a", "due last", "low"]
+
+    @promise(Capability.BYTE_BOUND_TAKES)
+    async def test_a_take_stops_before_the_job_that_would_pass_its_bytes(self, case: Case) -> None:
+        """`take_jobs_within` gives the first jobs that fit, and the very first whatever its size.
+
+        Add up the bodies in the order of taking. Skip no job, and lease none that you leave.
+        """
+        sizes = {"a": 40, "b": 60, "c": 1, "d": 100, "e": 500, "f": 0, "g": 7, "h": 7}
+        jobs = [Outgoing(bytes(size), id=name) for name, size in sizes.items()]
+        await case.store.put_jobs(case.name, [*jobs, Outgoing(None, id="top", priority=1)])
+        assert await _take_within(case, 100) == [("top", 1), ("a", 1), ("b", 1)]
+        assert await _counts(case) == JobCounts(waiting=6, leased=3)
+        for alone in "cde":
+            assert await _take_within(case, 100) == [(alone, 1)]
+        assert await _take_within(case, 100, limit=2) == [("f", 1), ("g", 1)]
+
+    @promise(Capability.BYTE_BOUND_TAKES)
+    async def test_jobs_that_come_back_are_bounded_too(self, case: Case) -> None:
+        """`take_jobs_within` takes back the leases that ran out, and still keeps to its bytes.
+
+        Apply the bound on every path through the take.
+        """
+        await _put(case, "a", "b", "c")
+        await _take(case, lease=case.harness.short_lease)
+        await case.outlast_short_lease()
+        assert await _take_within(case, 2 * len(b"body")) == [("a", 2), ("b", 2)]
 
     @promise()
     async def test_an_empty_take_says_when_to_look_again(self, case: Case) -> None:
