@@ -16,8 +16,9 @@ QUICK_GROUP = {"session_timeout_ms": 2000, "heartbeat_interval_ms": 100, "fetch_
 class Member:
     """Core's side of a subscription, played by a test."""
 
-    def __init__(self, capacity, batch_size):
+    def __init__(self, capacity, batch_size, capacity_bytes):
         self.capacity = capacity
+        self.capacity_bytes = capacity_bytes
         self.batch_size = batch_size
         self.subscription = None
         self.errors = []
@@ -76,9 +77,12 @@ class Topic:
         return Topic(self.server, self.proxy)
 
     @asynccontextmanager
-    async def member(self, *, capacity=1000, batch_size=1, **settings):
-        member = Member(capacity, batch_size)
-        async with self.transport(**settings).subscribe(member) as member.subscription:
+    async def member(
+        self, *, capacity=1000, batch_size=1, capacity_bytes=64 * 2**20, transport=None, **settings
+    ):
+        member = Member(capacity, batch_size, capacity_bytes)
+        transport = transport or self.transport(**settings)
+        async with transport.subscribe(member) as member.subscription:
             yield member
 
     def producer(self, **options):

@@ -47,6 +47,22 @@ def test_a_bad_setting_is_refused_with_its_remedy(settings, remedy):
         KafkaTopic(**{"name": "orders", **settings})
 
 
+def test_a_consumer_is_its_topic_its_group_and_its_brokers_however_they_are_spelt():
+    def identity(name="orders", role="consumer", **settings):
+        settings = {"bootstrap_servers": "a:9092,b:9093", "group": "billing", **settings}
+        return KafkaTopic(name, **settings).identify(role)
+
+    same = [
+        identity(bootstrap_servers=["b:9093", "a:9092"]),
+        identity(bootstrap_servers=("A", " b:9093")),
+        identity(start="latest", timeout=1, client_id="other", sasl_plain_password="hunter2"),
+    ]
+    others = [identity("refunds"), identity(group="audit"), identity(bootstrap_servers="a:9093")]
+    assert set(same) == {identity()}
+    assert len({identity(), *others}) == 4
+    assert identity(role="producer") == identity(role="producer", group="audit")
+
+
 def test_the_repr_shows_no_password():
     topic = KafkaTopic("orders", group="billing", sasl_plain_password="hunter2")
     assert repr(topic) == "KafkaTopic('orders', group='billing')"

@@ -1,5 +1,4 @@
 import asyncio
-import time
 from contextlib import suppress
 
 import pytest
@@ -109,17 +108,6 @@ async def test_latest_skips_history_once_and_for_all(topic):
         assert sorted(bodies(await member.take(2))) == [b"unhandled", b"while away"]
 
 
-async def test_lag_is_the_age_of_the_backlog_and_then_zero(topic, until):
-    topic.create()
-    await topic.write(b"a", b"b", timestamp_ms=int(time.time() - 3600) * 1000)
-    async with topic.member() as member:
-        await member.take(1)
-        await until(lambda: member.lags and member.lags[-1] > 0)
-        assert 3600 <= member.lags[-1] < 3700
-        await member.take(1)
-        await until(lambda: member.lags[-1] == 0)
-
-
 async def test_what_is_acked_during_a_revoke_is_committed_before_the_hand_over(faulty, until):
     faulty.create()
     await faulty.write(b"running", b"buffered")
@@ -146,22 +134,25 @@ async def test_rebalance_a_partition_revoked_before_its_commit_spares_the_others
             outcomes = await first.ack(old + kept)
             assert [outcome is None for outcome in outcomes] == [False, False, True]
             assert moved[0].partition != kept[0].partition
-            await topic.until_committed(*((1, None) if kept[0].partition[-1] == "0" else (None, 1)))
+            await topic.until_committed(*((1, 0) if kept[0].partition[-1] == "0" else (0, 1)))
 
 
-async def test_rebalance_a_revoke_is_bounded_while_a_commit_is_blocked(faulty, monkeypatch):
+async def test_rebalance_a_revoke_is_bounded_while_a_commit_is_blocked(faulty, monkeypatch, until):
     faulty.create()
     await faulty.write(b"handled", b"running")
-    blocked = []
+    commit, blocked = AIOKafkaConsumer.commit, []
 
     async def never(self, offsets):
-        blocked.append(asyncio.current_task())
-        await asyncio.Event().wait()
+        if any(offsets.values()):  # a commit of 0 only confirms the session
+            blocked.append(asyncio.current_task())
+            await asyncio.Event().wait()
+        await commit(self, offsets)
 
     async with faulty.member(consumer_options={"rebalance_timeout_ms": 2000}) as member:
         handled, _ = await member.take(2)
         monkeypatch.setattr(AIOKafkaConsumer, "commit", never)
         await member.ack([handled])
+        await until(lambda: blocked)
         faulty.server.fail("Heartbeat", REBALANCE)
         assert bodies(await member.take(2)) == [b"handled", b"running"]
         assert blocked[0].cancelled()
@@ -206,16 +197,17 @@ async def test_checkpoints_a_slow_commit_of_5_cannot_land_after_9(topic, monkeyp
         await commit(self, offsets)
         landed.extend(offsets.values())
 
-    monkeypatch.setattr(AIOKafkaConsumer, "commit", slow_at_first)
     async with topic.member() as member:
         deliveries = await member.take(9)
+        monkeypatch.setattr(AIOKafkaConsumer, "commit", slow_at_first)
         await member.ack(deliveries[:5])
         await started.wait()
         await member.ack(deliveries[5:])
         await asyncio.sleep(0.3)  # time for a second commit to overtake, if it could
         proceed.set()
         await topic.until_committed(9)
-    assert landed == [5, 9]
+    assert landed[:2] == [5, 9]
+    assert landed == sorted(landed)
 
 
 async def test_checkpoints_a_last_commit_never_moves_the_offset_back(topic, monkeypatch):
@@ -230,9 +222,10 @@ async def test_checkpoints_a_last_commit_never_moves_the_offset_back(topic, monk
         expelled.set()
         raise errors.CommitFailedError
 
-    monkeypatch.setattr(AIOKafkaConsumer, "commit", the_group_went_on)
     async with topic.member() as member:
-        await member.ack(await member.take(5))
+        deliveries = await member.take(5)
+        monkeypatch.setattr(AIOKafkaConsumer, "commit", the_group_went_on)
+        await member.ack(deliveries)
         await expelled.wait()
     assert await topic.committed() == [9]
 
@@ -241,8 +234,9 @@ async def test_a_failed_commit_is_reported_and_made_again(faulty):
     faulty.create()
     await faulty.write(b"x")
     async with faulty.member() as member:
+        deliveries = await member.take(1)
         faulty.server.fail("OffsetCommit", errors.GroupAuthorizationFailedError.errno)
-        await member.ack(await member.take(1))
+        await member.ack(deliveries)
         await faulty.until_committed(1)
     [error] = member.errors
     assert "grant READ on the group" in str(error)

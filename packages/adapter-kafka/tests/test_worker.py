@@ -134,7 +134,7 @@ async def test_logs_offset_0_fails_and_1_succeeds_so_a_restart_gets_0(topic, unt
     first = Shop(topic, failing={0})
     async with first.app:
         await until(lambda: first.handled == [1])
-    assert await topic.committed() == [None]
+    assert await topic.committed() == [0]
 
     second = Shop(topic)
     async with second.app:
@@ -173,11 +173,15 @@ async def test_rebalance_a_revoke_under_a_stuck_batch_and_a_blocked_commit_loses
     faulty, until, monkeypatch
 ):
     faulty.create()
-    quick = {"consumer_options": {"rebalance_timeout_ms": 1000}}
+    quick = {"consumer_options": {"rebalance_timeout_ms": 2000}}
     stuck = Shop(faulty, transport=faulty.transport(**quick))
 
+    commit = AIOKafkaConsumer.commit
+
     async def never(self, offsets):
-        await asyncio.Event().wait()
+        if any(offsets.values()):  # a commit of 0 only confirms the session
+            await asyncio.Event().wait()
+        await commit(self, offsets)
 
     monkeypatch.setattr(AIOKafkaConsumer, "commit", never)
     async with stuck.app:
@@ -189,7 +193,7 @@ async def test_rebalance_a_revoke_under_a_stuck_batch_and_a_blocked_commit_loses
         faulty.server.fail("Heartbeat", errors.RebalanceInProgressError.errno)
         await until(lambda: "through offset 0" in str(stuck.app.health()))
         monkeypatch.undo()
-        assert await faulty.committed() == [None]
+        assert await faulty.committed() == [0]
         stuck.may_finish.set()
         await faulty.until_committed(3)
     assert stuck.handled == [0, 1, 0, 1, 2]

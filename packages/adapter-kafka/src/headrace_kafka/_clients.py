@@ -54,8 +54,10 @@ def classify(action: str, error: BaseException) -> TransportError:
     return failure
 
 
-async def connect(kind: Callable[..., Any], options: Mapping[str, Any], settings: Settings) -> Any:
-    """Start a consumer or a producer, and check that the topic exists."""
+async def connect(
+    kind: Callable[..., Any], options: Mapping[str, Any], settings: Settings
+) -> tuple[Any, int]:
+    """Start a consumer or a producer. Return it, and how many partitions the topic has."""
     topic = settings.topic
     client = None
     try:
@@ -79,7 +81,7 @@ async def connect(kind: Callable[..., Any], options: Mapping[str, Any], settings
             message = f"Kafka topic {topic!r}: aiokafka refused the options: {error}"
             raise ConfigurationError("HR006", message) from error
         raise classify(f"connect to Kafka for topic {topic!r}", error) from error
-    return client
+    return client, len(cluster.partitions_for_topic(topic))
 
 
 async def disconnect(client: Any, *, wait: bool) -> None:

@@ -3,29 +3,18 @@
 import asyncio
 import time
 from collections.abc import Coroutine, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka import TopicPartition
-from aiokafka.errors import IllegalStateError
 
 from headrace import TransportError
 from headrace.ports import CommitTracker, Delivery, SubscriptionContext
+from headrace_kafka._backlog import Backlog
 from headrace_kafka._clients import cancel, classify
-from headrace_kafka._records import partition_name, to_delivery
+from headrace_kafka._session import Session
+from headrace_kafka._stalls import Stalls
 
 _POLL_MS = 1000
-
-
-@dataclass(slots=True)
-class _Partition:
-    name: str
-    peeked: list[Any] = field(default_factory=list)
-    """The record with which a poll found out that there are some."""
-
-    reached: float | None = None
-    """The time up to which it has been read."""
 
 
 class Reader:
@@ -39,13 +28,21 @@ class Reader:
     """
 
     def __init__(
-        self, consumer: Any, topic: str, tracker: CommitTracker, context: SubscriptionContext
+        self,
+        consumer: Any,
+        topic: str,
+        tracker: CommitTracker,
+        session: Session,
+        stalls: Stalls,
+        context: SubscriptionContext,
     ) -> None:
         self._consumer = consumer
         self._topic = topic
         self._tracker = tracker
+        self._session = session
+        self._stalls = stalls
         self._context = context
-        self._partitions: dict[TopicPartition, _Partition] = {}
+        self._partitions: dict[TopicPartition, Backlog] = {}
         self._polled: set[TopicPartition] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
@@ -54,7 +51,10 @@ class Reader:
         self._spawn(self._stay_in_group())
 
     def assign(self, partitions: Iterable[TopicPartition]) -> None:
-        self._partitions = {tp: _Partition(partition_name(*tp)) for tp in sorted(partitions)}
+        self._partitions = {
+            tp: Backlog(self._consumer, tp, self._tracker) for tp in sorted(partitions)
+        }
+        self._stalls.forget()
         self.wake()
 
     def wake(self) -> None:
@@ -74,62 +74,60 @@ class Reader:
     async def close(self) -> None:
         await cancel(list(self._tasks))
 
-    async def receive(self, max_messages: int) -> Sequence[Delivery]:
+    async def receive(self, max_messages: int, max_bytes: int) -> Sequence[Delivery]:
         self._interrupted = False
         while not self._interrupted:
             self._changed.clear()
-            if deliveries := await self._take(max_messages):
+            if deliveries := await self._take(max_messages, max_bytes):
                 return deliveries
             if empty := [
                 tp
-                for tp, partition in self._partitions.items()
-                if tp not in self._polled and self._tracker.room(partition.name)
+                for tp, backlog in self._partitions.items()
+                if tp not in self._polled
+                and not backlog.unpacked
+                and self._tracker.room(backlog.name)
             ]:
                 self._polled.update(empty)
                 self._spawn(self._poll(empty))
             await self._changed.wait()
         return ()
 
-    async def _take(self, max_messages: int) -> list[Delivery]:
+    async def _take(self, max_messages: int, max_bytes: int) -> list[Delivery]:
         """Deliver what is already fetched. It never yields, so the assignment cannot change."""
         if self._error is not None:
             raise self._error
         deliveries: list[Delivery] = []
-        track = self._tracker.track
-        for tp, partition in list(self._partitions.items()):
-            name = partition.name
-            wanted = min(self._tracker.room(name), max_messages - len(deliveries))
-            if not wanted or tp in self._polled:
+        if not self._session.is_certain:
+            return deliveries
+        for tp, backlog in list(self._partitions.items()):
+            if tp in self._polled:
                 continue
-            records, partition.peeked = partition.peeked, []
-            if wanted > len(records):
-                try:
-                    fetched = await self._consumer.getmany(tp, max_records=wanted - len(records))
-                except Exception as error:
-                    self.fail(error)
-                    break
-                records += fetched.get(tp, ())
-            if not records:
-                continue
-            deliveries += [
-                to_delivery(
-                    name, r.offset, r.timestamp, r.key, r.value, r.headers, track(name, r.offset)
-                )
-                for r in records
-            ]
-            if (timestamp := records[-1].timestamp or 0) > 0:
-                partition.reached = timestamp / 1000
-            self._partitions[tp] = self._partitions.pop(tp)  # to the back of the line
-            if len(deliveries) == max_messages:
+            before = len(deliveries)
+            try:
+                max_bytes -= await backlog.deliver(deliveries, max_messages, max_bytes)
+            except Exception as error:
+                self.fail(error)
                 break
+            # One whose record did not fit stays in front, where any size is allowed.
+            if len(deliveries) > before:
+                self._partitions[tp] = self._partitions.pop(tp)
+                if len(deliveries) == max_messages or max_bytes <= 0:
+                    break
         return deliveries
 
     async def _poll(self, partitions: Sequence[TopicPartition]) -> None:
         """Wait a while for any of these partitions to have a record."""
+        began = time.monotonic()
         found = await self._consumer.getmany(*partitions, timeout_ms=_POLL_MS, max_records=1)
         for tp, records in found.items():
-            self._partitions[tp].peeked += records
+            self._partitions[tp].unpacked += records
         self._polled.difference_update(partitions)
+        if self._session.is_certain:
+            # Any longer was a rebalance or a frozen process.
+            seconds = min(time.monotonic() - began, _POLL_MS / 1000)
+            self._stalls.waited([tp for tp in partitions if tp in self._partitions], seconds)
+        else:  # an outage, against which smaller fetches are no help
+            self._stalls.forget()
         self.wake()
 
     async def _stay_in_group(self) -> None:
@@ -137,20 +135,18 @@ class Reader:
         nothing = [TopicPartition(self._topic, -1)]
         while True:
             await self._poll(nothing)
-            with suppress(IllegalStateError):  # a rebalance came between
-                self._context.report_lag(await self._lag())
+            self._context.report_lag(await self._lag())
 
     async def _lag(self) -> float:
+        """aiokafka fetches ahead even for a paused channel, so the next record is there to see."""
         now = oldest = time.time()
-        for tp, partition in list(self._partitions.items()):
-            if partition.reached is None:
-                continue
-            # Unlike the last record's offset, the position steps over transaction markers.
-            position = await self._consumer.position(tp)
-            if partition.peeked or position < (self._consumer.last_stable_offset(tp) or 0):
-                oldest = min(oldest, partition.reached)
-            else:
-                partition.reached = now
+        for tp, backlog in self._partitions.items():
+            if tp not in self._polled:
+                try:
+                    await backlog.peek()
+                except Exception as error:
+                    self.fail(error)
+            oldest = min(oldest, backlog.unsettled_since() or now)
         return now - oldest
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

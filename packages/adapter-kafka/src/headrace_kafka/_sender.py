@@ -54,7 +54,7 @@ class _Sender:
 
     async def connect(self) -> None:
         if self._producer is None:
-            self._producer = await connect(AIOKafkaProducer, self._options, self._settings)
+            self._producer, _ = await connect(AIOKafkaProducer, self._options, self._settings)
 
     async def disconnect(self) -> None:
         producer, self._producer = self._producer, None

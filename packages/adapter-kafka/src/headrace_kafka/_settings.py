@@ -69,10 +69,20 @@ class Settings:
         for finding in self.missing(role):
             raise ConfigurationError(finding.code, finding.message)
 
+    def brokers(self) -> tuple[str, ...]:
+        """The bootstrap servers, however they were ordered or spelt."""
+        servers = self.bootstrap_servers or ()
+        listed = servers.split(",") if isinstance(servers, str) else servers
+        return tuple(sorted({each.strip().lower().removesuffix(":9092") for each in listed}))
+
     def for_consumer(self) -> dict[str, Any]:
         return {
             "isolation_level": "read_committed",
-            # Time for running batches to end. A join must also fit request_timeout_ms, 40 s.
+            # aiokafka's own defaults, named because Headrace keeps time by them too.
+            "session_timeout_ms": 10_000,
+            "heartbeat_interval_ms": 3_000,
+            "request_timeout_ms": 40_000,
+            # Time for running batches to end. A join must also fit request_timeout_ms.
             "rebalance_timeout_ms": 30_000,
             # A busy partition's next fetch waits behind the long poll for its broker's idle ones.
             "fetch_max_wait_ms": 100,

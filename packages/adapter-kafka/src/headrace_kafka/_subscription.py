@@ -1,6 +1,7 @@
 """Membership of a consumer group."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -18,18 +19,26 @@ from headrace.ports import (
     Release,
     Subscription,
     SubscriptionContext,
+    capacity_bytes_of,
 )
-from headrace_kafka._clients import connect, disconnect
+from headrace_kafka._clients import classify, connect, disconnect
 from headrace_kafka._committer import Committer
+from headrace_kafka._fetch_sizes import FetchSizes
 from headrace_kafka._reader import Reader
 from headrace_kafka._records import partition_name
+from headrace_kafka._session import Session
 from headrace_kafka._settings import Settings
+from headrace_kafka._stalls import Stalls
 
 _LIMITS = ReceiveLimits(max_messages=10_000, max_receipts=100_000, ordering=Ordering.LOG)
 
 # Shares of the rebalance timeout. The rest is for hearing of the rebalance and rejoining.
 _TO_FINISH = 0.6
 _TO_COMMIT = 0.2
+
+# aiokafka would keep trying. This ends before core gives up, so the error can name the cause.
+_PING_TIMEOUT = 6.0
+_PING_RECHECK = 0.1
 
 
 def _refuse_eager_tasks(settings: Settings) -> None:
@@ -44,14 +53,26 @@ def _refuse_eager_tasks(settings: Settings) -> None:
         )
 
 
+async def _open_consumer(settings: Settings, sizes: FetchSizes, capacity_bytes: int) -> Any:
+    """The sizes depend on the number of partitions, which takes a connection to learn."""
+    guess = sizes.choose(capacity_bytes, partitions=1)
+    consumer, partitions = await connect(
+        AIOKafkaConsumer, settings.for_consumer() | guess, settings
+    )
+    if (fitting := sizes.choose(capacity_bytes, partitions)) != guess:
+        await disconnect(consumer, wait=False)
+        consumer, _ = await connect(AIOKafkaConsumer, settings.for_consumer() | fitting, settings)
+    return consumer
+
+
 @asynccontextmanager
 async def subscribe(
-    settings: Settings, context: SubscriptionContext
+    settings: Settings, sizes: FetchSizes, context: SubscriptionContext
 ) -> AsyncIterator[Subscription]:
     settings.require("consumer")
     _refuse_eager_tasks(settings)
-    consumer = await connect(AIOKafkaConsumer, settings.for_consumer(), settings)
-    member = _Member(consumer, settings, context)
+    consumer = await _open_consumer(settings, sizes, capacity_bytes_of(context))
+    member = _Member(consumer, settings, sizes, context)
     cancelled = False
     try:
         await member.join()
@@ -68,14 +89,25 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     limits = _LIMITS
 
-    def __init__(self, consumer: Any, settings: Settings, context: SubscriptionContext) -> None:
+    def __init__(
+        self, consumer: Any, settings: Settings, sizes: FetchSizes, context: SubscriptionContext
+    ) -> None:
+        options = settings.for_consumer()
         self._consumer = consumer
         self._settings = settings
         self._context = context
-        self._tracker = CommitTracker(capacity=context.capacity, batch_size=context.batch_size)
-        self._reader = Reader(consumer, settings.topic, self._tracker, context)
-        self._committer = Committer(consumer, settings, self._tracker, context)
-        self._owned: list[str] = []
+        self._tracker = tracker = CommitTracker(
+            capacity=context.capacity,
+            batch_size=context.batch_size,
+            capacity_bytes=capacity_bytes_of(context),
+        )
+        self._session = session = Session(options)
+        stalls = Stalls(consumer, options["request_timeout_ms"] / 1000, sizes)
+        self._reader = Reader(consumer, settings.topic, tracker, session, stalls, context)
+        self._committer = Committer(
+            consumer, settings, tracker, session, context, self._reader.wake
+        )
+        self._owned: dict[str, TopicPartition] = {}
         self._joined = asyncio.Event()
         self._leaving = False
 
@@ -104,7 +136,27 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 await disconnect(self._consumer, wait=wait)
 
     async def receive(self, max_messages: int) -> Sequence[Delivery]:
-        return await self._reader.receive(max_messages)
+        return await self._reader.receive(max_messages, sys.maxsize)
+
+    async def receive_within(self, max_messages: int, max_bytes: int) -> Sequence[Delivery]:
+        return await self._reader.receive(max_messages, max_bytes)
+
+    def owns(self, partition: str) -> bool:
+        return partition in self._owned and self._session.is_certain
+
+    async def ping(self) -> None:
+        """Ask the partitions' leaders. The session shows whether the coordinator answers."""
+        topic = self._settings.topic
+        action = f"reach the brokers of Kafka topic {topic!r}"
+        try:
+            async with asyncio.timeout(min(_PING_TIMEOUT, self._settings.timeout)):
+                partitions = list(self._owned.values()) or [TopicPartition(topic, 0)]
+                await self._consumer.end_offsets(partitions)
+                action = f"confirm membership of Kafka group {self._settings.group!r}"
+                while self._committer.is_running and not self._session.is_certain:  # noqa: ASYNC110
+                    await asyncio.sleep(_PING_RECHECK)
+        except (KafkaError, TimeoutError) as error:
+            raise classify(action, error) from error
 
     def interrupt(self) -> None:
         self._reader.interrupt()
@@ -130,11 +182,11 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         except (KafkaError, TimeoutError) as error:
             self._reader.fail(error)
         if assigned and not self._leaving:
-            self._owned = [partition_name(*tp) for tp in assigned]
+            self._owned = {partition_name(*tp): tp for tp in assigned}
             for name in self._owned:
                 self._tracker.assign(name)
             self._reader.assign(assigned)
-            self._committer.start()
+            self._committer.start(assigned)
         self._joined.set()
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
@@ -144,7 +196,8 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         allowed = self._settings.for_consumer()["rebalance_timeout_ms"] / 1000
         try:
             await asyncio.gather(
-                self._committer.stop(), self._context.revoke(self._owned, allowed * _TO_FINISH)
+                self._committer.stop(),
+                self._context.revoke(list(self._owned), allowed * _TO_FINISH),
             )
             await self._committer.flush(allowed * _TO_COMMIT)
         except TransportError as error:
@@ -153,7 +206,8 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             self._disown()
 
     def _disown(self) -> None:
-        owned, self._owned = self._owned, []
+        self._session.end()
+        owned, self._owned = self._owned, {}
         for name in owned:
             self._tracker.unassign(name)
 

@@ -16,6 +16,7 @@ from headrace.ports import (
     SubscriptionContext,
 )
 from headrace_kafka import _events, _records
+from headrace_kafka._fetch_sizes import FetchSizes
 from headrace_kafka._settings import Settings
 
 _FEATURES = SendFeatures(id=True, headers=True, tombstones=True)
@@ -58,6 +59,7 @@ class KafkaTopic:
             consumer_options={**connection, **(consumer_options or {})},
             producer_options={**connection, **(producer_options or {})},
         )
+        self._fetch_sizes = FetchSizes(self._settings.consumer_options)
 
     def __repr__(self) -> str:
         group = self._settings.group
@@ -66,7 +68,7 @@ class KafkaTopic:
     def identify(self, role: Role) -> object:
         settings = self._settings
         group = settings.group if role == "consumer" else None
-        return settings.topic, settings.bootstrap_servers, group
+        return settings.topic, settings.brokers(), group
 
     def diagnose(self, role: Role) -> Iterable[Diagnostic]:
         return list(self._settings.missing(role))
@@ -86,7 +88,7 @@ class KafkaTopic:
     def subscribe(self, context: SubscriptionContext) -> AbstractAsyncContextManager[Subscription]:
         from headrace_kafka._subscription import subscribe
 
-        return subscribe(self._settings, context)
+        return subscribe(self._settings, self._fetch_sizes, context)
 
     @property
     def event_name(self) -> str:

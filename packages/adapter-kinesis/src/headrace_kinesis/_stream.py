@@ -88,7 +88,9 @@ class KinesisStream:
         if arn := Arn.parse(self._name_or_arn, "kinesis"):
             stream: object = arn.name, arn.region, arn.account
         else:  # A bare name means the stream of whichever account the settings lead to.
-            stream = self._name_or_arn, aws.region, aws.profile, aws.access_key_id, aws.session
+            # Kept as settings rather than text, since they differ between one service's workers.
+            login = AwsConfig(profile=aws.profile, access_key_id=aws.access_key_id), aws.session
+            stream = self._name_or_arn, aws.region, login
         if role != "consumer":
             return stream, aws.endpoint_url
         # Workers share shards only if they also keep their leases in one place.

@@ -1,0 +1,69 @@
+"""One partition's records that are fetched and not yet delivered."""
+
+from collections import deque
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from headrace.ports import CommitTracker, Delivery
+from headrace_kafka._records import partition_name, to_delivery
+
+# aiokafka decompresses what it is asked for, by count. So this many can be larger than expected.
+_MOST_UNPACKED = 100
+
+
+class Backlog:
+    """No method yields, unless a rebalance is under way."""
+
+    def __init__(self, consumer: Any, tp: TopicPartition, tracker: CommitTracker) -> None:
+        self._consumer = consumer
+        self._tp = tp
+        self._tracker = tracker
+        self._largest: int | None = None  # of the records that were last unpacked
+        self.name = partition_name(*tp)
+        self.unpacked: deque[Any] = deque()
+        """Records that aiokafka has handed over."""
+
+    async def deliver(self, deliveries: list[Delivery], max_messages: int, max_bytes: int) -> int:
+        """Add the records that fit these limits and the partition's shares. Return their bytes."""
+        name, unpacked, track = self.name, self.unpacked, self._tracker.track
+        count = min(max_messages - len(deliveries), self._tracker.room(name))
+        room = self._tracker.room_in_bytes(name)
+        taken = 0
+        while count and taken < room:
+            if not unpacked and not await self._unpack(count, min(room, max_bytes) - taken):
+                break
+            size = len(unpacked[0].value or b"")
+            if deliveries and taken + size > max_bytes:
+                break
+            r = unpacked.popleft()
+            receipt = track(name, r.offset, size, _written_at(r))
+            deliveries.append(
+                to_delivery(name, r.offset, r.timestamp, r.key, r.value, r.headers, receipt)
+            )
+            count -= 1
+            taken += size
+        return taken
+
+    async def peek(self) -> None:
+        """Make the next record's time known, if no earlier record is unsettled."""
+        if not self.unpacked and self._tracker.is_settled(self.name):
+            await self._unpack(1, 0)
+
+    def unsettled_since(self) -> float | None:
+        if not self._tracker.is_settled(self.name):
+            return self._tracker.unsettled_since(self.name)
+        return _written_at(self.unpacked[0]) if self.unpacked else None
+
+    async def _unpack(self, count: int, max_bytes: int) -> bool:
+        fitting = 1 if self._largest is None else max(1, max_bytes // max(1, self._largest))
+        wanted = min(count, fitting, _MOST_UNPACKED)
+        if records := (await self._consumer.getmany(self._tp, max_records=wanted)).get(self._tp):
+            self._largest = max([record.serialized_value_size for record in records])
+            self.unpacked += records
+        return bool(records)
+
+
+def _written_at(record: Any) -> float | None:
+    timestamp = record.timestamp or 0
+    return timestamp / 1000 if timestamp > 0 else None
