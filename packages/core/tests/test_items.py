@@ -155,6 +155,22 @@ def test_a_pydantic_feature_that_loses_a_value_is_refused(kind, value, text):
     assert text in reason
 
 
+@pytest.mark.parametrize(
+    ("alias", "config"),
+    [("other", {}), ("amount", {"validate_by_alias": False, "validate_by_name": True})],
+)
+def test_an_alias_that_is_taken_or_is_not_read_is_refused(alias, config):
+    class Aliased(BaseModel):
+        model_config = ConfigDict(**config)
+        cents: int = Field(0, alias=alias)
+        other: int = 0
+
+    codec = Json(Aliased)
+    for _ in range(2):  # the second write may take the shortcut
+        with pytest.raises(InvalidMessageError, match=r"`\$\.cents`"):
+            codec.encode(Aliased().model_copy(update={"cents": 500}))
+
+
 def test_a_secret_travels_when_its_author_gives_it_a_serializer():
     kind = model(Annotated[SecretStr, PlainSerializer(SecretStr.get_secret_value)])
     assert carried(kind, kind(cents=SECRET)).cents.get_secret_value() == SECRET

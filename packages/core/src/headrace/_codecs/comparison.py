@@ -17,9 +17,11 @@ class Difference(NamedTuple):
 
 def difference(written: Any, read: Any, hint: Any, path: str = "$") -> Difference | None:
     """The first difference, or None for values that are `==`, or whose parts that count are."""
-    with suppress(Exception):  # an array, say, whose comparison has no single answer
+    try:  # not `suppress`, which costs more than most comparisons
         if written == read:
             return None
+    except Exception:
+        pass  # an array, say, whose comparison has no single answer
     if isinstance(read, Iterator):  # pydantic reads an `Iterable` lazily
         read = list(read)
         written = read if isinstance(written, Iterator) else written  # writing used it up

@@ -29,7 +29,8 @@ _SCALARS = {
     Any: "is_json({0})",
 }
 _HOOKS = ("__post_init__", "__attrs_pre_init__", "__attrs_post_init__", "__pydantic_post_init__")
-_OPTIONS = ("converter", "validator", "validation_alias", "serialization_alias", "exclude_if")
+_OPTIONS = ("converter", "validator", "exclude_if")
+_HARMLESS_CONFIG = {"frozen", "title", "alias_generator", "populate_by_name", "validate_by_name"}
 _DEEPEST = 16
 
 
@@ -58,7 +59,7 @@ def sure_test(kind: Any, form: str) -> Callable[[Any], bool]:
             return f"type({value}) is str and {value} in {constant(set(arguments))}"
         if list in (hint, origin):
             part = test((arguments or [Any])[0], each, above)
-            return f"type({value}) is list and all({part} for {each} in {value})"
+            return f"type({value}) is list and not [0 for {each} in {value} if not ({part})]"
         if dict in (hint, origin) and arguments[:1] in ((), (str,)):
             part = test((arguments or [Any])[-1], each, above)
             parts = f"is_key(key) and {part} for key, {each} in {value}.items()"
@@ -108,12 +109,24 @@ def _is_bare_record(cls: Any, form: str) -> bool:
     decorators = cls.__pydantic_decorators__
     own_bases = set(cls.__mro__) - {BaseModel}
     return (
-        cls.model_config.keys() <= {"frozen", "title"}
+        cls.model_config.keys() - {"validate_by_alias"} <= _HARMLESS_CONFIG
+        and _reads_the_names_that_it_writes(cls)
         and not any(info.metadata for info in cls.model_fields.values())
         and not cls.__pydantic_custom_init__
         and not any(getattr(decorators, each.name) for each in dataclasses.fields(decorators))
         and not any("__get_pydantic_core_schema__" in vars(base) for base in own_bases)
     )
+
+
+def _reads_the_names_that_it_writes(model: Any) -> bool:
+    def key(name: str, alias: Any) -> Any:
+        return name if alias is None else alias
+
+    fields = model.model_fields.items()
+    written = [key(name, info.serialization_alias) for name, info in fields]
+    read = [key(name, info.validation_alias) for name, info in fields]
+    by_alias = model.model_config.get("validate_by_alias", True)
+    return bool(by_alias) and written == read and len(set(written)) == len(written)
 
 
 def _is_key(key: Any) -> bool:
