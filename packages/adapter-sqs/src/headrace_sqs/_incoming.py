@@ -66,17 +66,20 @@ def delivery_of(
     if headers:
         chosen_id, headers = _take_id(headers)
     deduplication_id = system.message_deduplication_id
+    written_id = chosen_id
     # A queue that deduplicates by content reports the body's digest, which names no one message.
-    if deduplication_id and not _is_digest_of(body, deduplication_id):
-        message_id = deduplication_id
+    if deduplication_id and not (chosen_id or _is_digest_of(body, deduplication_id)):
+        written_id = deduplication_id
     delivery = Delivery(
         body,
-        chosen_id or message_id,
+        written_id or message_id,
         headers,
         int(system.approximate_receive_count),
         system.message_group_id,
         receipt,
         leased_at=leased_at,
+        # A FIFO queue may deduplicate within each group, so two groups can use one id.
+        id_scope=system.message_group_id if deduplication_id and written_id else None,
     )
     return delivery if unwrap is None else _unwrapped(delivery, body, unwrap, chosen_id)
 
@@ -93,6 +96,7 @@ def _unwrapped(outer: Delivery, body: bytes, unwrap: Unwrap, chosen_id: str | No
         body=inner.body,
         # When a topic or rule delivers twice, the envelope's id is what the two copies share.
         id=chosen_id or inner_id or inner.id,
+        id_scope=outer.id_scope if chosen_id else None,
         headers={**outer.headers, **inner_headers},
         original=(body, outer.headers),
     )

@@ -76,6 +76,9 @@ class Claims:
                     entry.verdict = Verdict(AGAIN, error)
             elif entry.position is not None:
                 keys[entry] = f"{entry.message.id}:{entry.position}"
+                if (within := entry.message.id_scope) is not None:
+                    # The length and the last colon keep it apart from every other key.
+                    keys[entry] = f"{len(within)}:{within}:{keys[entry]}:"
         return keys
 
     async def _claim(self, keys: list[str], owner: str, holds: Holds) -> dict[str, Claim]:

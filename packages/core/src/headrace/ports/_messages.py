@@ -124,6 +124,12 @@ class Delivery(Struct, frozen=True, gc=False):
     lease. If this is None, core counts from when `receive` returns.
     """
 
+    id_scope: str | None = None
+    """Where `id` names just one message, such as a FIFO group. None means the whole source.
+
+    `Idempotency` does not take messages of different scopes for duplicates of each other.
+    """
+
 
 class Failure(Struct, frozen=True):
     """Why one message or receipt in a call failed, while the others may have succeeded."""
