@@ -6,13 +6,13 @@ from email.utils import formatdate
 
 import pytest
 
-from headrace import ConfigurationError
+from headrace import ConfigurationError, TransportError
 from headrace.ports import Outgoing
 from headrace_conformance.faults import Reply
 from headrace_kinesis import KinesisStream
 from headrace_memory import MemoryStore
 
-from .fakes import THROTTLED, Worker, aggregate, bodies
+from .fakes import THROTTLED, Worker, aggregate, bodies, until
 
 
 @pytest.fixture
@@ -51,6 +51,20 @@ async def test_paged_shard_lists_expired_iterators_and_throttling_lose_nothing(
         assert sorted(bodies(await worker.take(30))) == [f"{number:02}" for number in range(30)]
     assert len(proxy.requests("GetShardIterator")) == 6
     assert worker.errors == []
+
+
+async def test_a_paused_worker_reports_its_lag_and_a_ping_follows_an_outage(
+    new_stream, proxy, worker_for
+):
+    stream = new_stream()
+    written_at = time.time()
+    stream.put(("key", "waiting"))
+    async with worker_for(stream) as worker:
+        await until(lambda: worker.lag and worker.lag > 1.5)
+        assert worker.lag < time.time() - written_at + 1
+        with proxy.refusing(), pytest.raises(TransportError, match="ListShards"):
+            await worker.subscription.ping()
+        await worker.subscription.ping()
 
 
 @pytest.mark.parametrize("in_parent", [[b"last"], []], ids=["checkpointed", "empty"])

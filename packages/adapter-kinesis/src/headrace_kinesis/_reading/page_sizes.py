@@ -13,9 +13,10 @@ class PageSizes:
     def __init__(self) -> None:
         self._record_bytes = _UNKNOWN_RECORD
         self._ceiling: float = _LARGEST_REPLY
+        self._latest = _LARGEST_REPLY
 
     def limit(self, max_records: int, max_bytes: int) -> int:
-        max_bytes = min(max_bytes, int(self._ceiling))
+        self._latest = max_bytes = min(max_bytes, int(self._ceiling))
         if max_bytes >= _LARGEST_REPLY:
             return max_records
         # Aim at half, since what goes over has to be read again.
@@ -29,4 +30,4 @@ class PageSizes:
     def unanswered(self) -> None:
         """The reply may have been too large for the link, and its records larger than the last."""
         self._record_bytes = _UNKNOWN_RECORD
-        self._ceiling = max(self._ceiling / 4, _SMALLEST_CEILING)
+        self._ceiling = max(self._latest / 4, _SMALLEST_CEILING)
