@@ -73,6 +73,7 @@ PUT_UNLESS_PENDING = Statement(
 
 _READY = "queue = :queue AND state = 'waiting'"
 _READY_ORDER = "priority DESC, due, number"
+_LAPSED = "'its lease ran out; the worker died, was blocked, or lost the store'"
 _OVERDUE = "queue = :queue AND wake_at <= {now}"
 
 
@@ -88,7 +89,7 @@ def _take(condition: str, limit: str, choice: str, *more_columns: str) -> Statem
                 {_first(columns, condition, _READY_ORDER, limit)} {{unless_locked}}
             ) {choice}
         {{end_chosen}}
-        RETURNING -priority, due, number, id, deliveries, headers, body""")
+        RETURNING -priority, due, number, id, deliveries, headers, body, error <> {_LAPSED}""")
 
 
 # A running sum would slow every take by a fifth, so the usual ones take all or nothing.
@@ -126,8 +127,7 @@ RECLAIM_OVERDUE = Statement(f"""
     SET state = CASE WHEN state = 'leased' AND deliveries >= :max_deliveries
             THEN 'dead' ELSE 'waiting' END,
         error = CASE WHEN state = 'leased'
-            THEN 'its lease ran out; the worker died, was blocked, or lost the store'
-            ELSE error END,
+            THEN {_LAPSED} ELSE error END,
         wake_at = NULL
     WHERE {_some_jobs(_OVERDUE, "wake_at", _OVERDUE_CHUNK)}
     RETURNING state, {_SIZE}""")

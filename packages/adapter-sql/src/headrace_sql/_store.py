@@ -124,8 +124,17 @@ class SqlStore(SqlClaims, SqlLeases, JobStore):
         rows = await self._run(statement, holder=holder, **arguments)
         # RETURNING promises no order, so each row begins with what it is sorted by.
         return [
-            Delivery(body, job_id, _unpack(headers), attempt, None, (number, holder), leased_at=now)
-            for _, _, number, job_id, attempt, headers, body in sorted(map(tuple, rows))
+            Delivery(
+                body,
+                job_id,
+                _unpack(headers),
+                attempt,
+                None,
+                (number, holder),
+                leased_at=now,
+                was_released=bool(failed),
+            )
+            for _, _, number, job_id, attempt, headers, body, failed in sorted(map(tuple, rows))
         ]
 
     # Receipts are sorted, so that calls that overlap lock their rows in one order.

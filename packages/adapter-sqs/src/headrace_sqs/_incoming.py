@@ -17,6 +17,7 @@ Unwrap: TypeAlias = Literal["sns", "eventbridge"]
 
 class SystemAttributes(Struct, frozen=True, rename="pascal"):
     approximate_receive_count: str = "1"
+    approximate_first_receive_timestamp: str | None = None
     message_group_id: str | None = None
     message_deduplication_id: str | None = None
 

@@ -74,7 +74,7 @@ def _records(event: Any) -> Any:
 
 
 def _plain_bodies(records: list[dict[str, Any]]) -> list[str] | None:
-    """The bodies of the usual event, whose records are all sound, and none of a group."""
+    """The bodies of the usual event, whose records are all sound and new, and none of a group."""
     try:
         bodies = [
             raw["body"]
@@ -82,7 +82,7 @@ def _plain_bodies(records: list[dict[str, Any]]) -> list[str] | None:
             if type(message_id := raw["messageId"]) is str
             and message_id
             and "MessageGroupId" not in (system := raw["attributes"])
-            and system["ApproximateReceiveCount"].isdecimal()
+            and system["ApproximateReceiveCount"] == "1"
             and (not raw["messageAttributes"] or _values(raw["messageAttributes"]))
         ]
     except (AttributeError, KeyError, TypeError, ValueError, msgspec.ValidationError):

@@ -76,6 +76,11 @@ class SqsQueue:
     def features(self) -> SendFeatures:
         return _FIFO_FEATURES if self._fifo else _STANDARD_FEATURES
 
+    @property
+    def is_fifo(self) -> bool:
+        """Whether this is a FIFO queue, as its name says."""
+        return self._fifo
+
     def check(self, message: Outgoing) -> None:
         check_message(message, fifo=self._fifo)
 

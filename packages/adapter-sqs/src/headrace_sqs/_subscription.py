@@ -2,11 +2,13 @@
 
 import asyncio
 import math
+import time
 import uuid
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headrace import TransportError
 from headrace.ports import (
@@ -27,7 +29,12 @@ from headrace_sqs._incoming import SystemAttributes, Unwrap, delivery_of
 _LONGEST_HOLD = 12 * 3600 - 60
 _HELD_TOO_LONG = Failure("SQS hides a message for at most 12 hours")
 _PAUSE_AFTER_SHORT_POLL = 0.25
-_SYSTEM_ATTRIBUTES = ["ApproximateReceiveCount", "MessageGroupId", "MessageDeduplicationId"]
+_SYSTEM_ATTRIBUTES = [
+    "ApproximateReceiveCount",
+    "ApproximateFirstReceiveTimestamp",
+    "MessageGroupId",
+    "MessageDeduplicationId",
+]
 
 
 class _Attribute(Struct, rename="pascal"):
@@ -84,6 +91,7 @@ class SqsSubscription:
             lease=connection.visibility_timeout,
             ordering=Ordering.KEY if connection.fifo else Ordering.NONE,
             max_deliveries=connection.max_receive_count,
+            longest_receive=self._wait_time,
         )
 
     async def receive(self, max_messages: int) -> Sequence[Delivery]:
@@ -151,8 +159,9 @@ class SqsSubscription:
         if not (reply.messages or self._wait_time):  # a lease of 1 s leaves no time for a long poll
             await asyncio.sleep(_PAUSE_AFTER_SHORT_POLL)
         ceiling = leased_at + _LONGEST_HOLD
-        return [
-            delivery_of(
+        deliveries = []
+        for message in reply.messages or ():
+            delivery = delivery_of(
                 message.message_id,
                 message.body.encode(),
                 message.headers(),
@@ -161,8 +170,16 @@ class SqsSubscription:
                 self._unwrap,
                 leased_at,
             )
-            for message in reply.messages or ()
-        ]
+            if delivery.attempt > 1 and self._came_back_early(message.attributes):
+                delivery = replace(delivery, was_released=True)
+            deliveries.append(delivery)
+        return deliveries
+
+    def _came_back_early(self, system: SystemAttributes) -> bool:
+        """Its first delivery was less than a lease ago, so none of its leases has run out."""
+        first = system.approximate_first_receive_timestamp
+        lease = self._connection.visibility_timeout
+        return first is not None and 0 <= time.time() - int(first) / 1000 < lease
 
     async def _hide(self, changes: Sequence[tuple[_Receipt, int]]) -> list[Outcome]:
         now = self._now()

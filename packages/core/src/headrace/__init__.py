@@ -6,7 +6,14 @@ from headrace._codecs.tagged import Tagged
 from headrace._codecs.wrappers import Base64, Gzip
 from headrace._declare.channel import Channel, HandlerChannel, channel, producer_channel
 from headrace._declare.context import BatchContext, Message
-from headrace._declare.policies import CircuitBreaker, DeadLetter, Idempotency, Parallel, Retry
+from headrace._declare.policies import (
+    Backoff,
+    CircuitBreaker,
+    DeadLetter,
+    Idempotency,
+    Parallel,
+    Retry,
+)
 from headrace._declare.writers import BlockingWriter, Writer
 from headrace._dispatch import dispatch
 from headrace._errors import (
@@ -32,6 +39,7 @@ from headrace.ports._codec import Codec
 
 __all__ = [
     "App",
+    "Backoff",
     "Base64",
     "BatchContext",
     "BlockingWriter",

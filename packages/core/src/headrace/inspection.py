@@ -16,11 +16,11 @@ from headrace._codecs.tagged import Tagged
 from headrace._codecs.wrappers import Base64, Gzip
 from headrace._declare.channel import Channel
 from headrace._declare.spec import ChannelSpec
+from headrace._declare.wiring import FOLLOWERS_AT_RISK, Wiring, role_findings
 from headrace._declare.wiring import HostKind as Host
-from headrace._declare.wiring import Wiring, role_findings
 from headrace._errors import ConfigurationError, HeadraceWarning, TransportError
 from headrace._hosts.worker import Worker
-from headrace.ports import Consumer, Diagnostic, Producer
+from headrace.ports import Consumer, Diagnostic, OrderedQueue, Producer
 from headrace.ports._codec import Codec
 
 __all__ = [
@@ -66,7 +66,7 @@ class AppInfo(Struct, frozen=True, kw_only=True):
     host: Host
     channels: Sequence[ChannelInfo]
     findings: Sequence[Diagnostic]
-    """All that the start's own rules find. The start itself stops at the first error."""
+    """All that the start's own rules find, and HR020. The start itself stops at the first error."""
 
     lambda_reports_failures: bool | None
     """The `report_failures` of the app's latest Lambda handler, or None if it made none."""
@@ -82,9 +82,18 @@ def describe(app: App, host: Host | None = None) -> AppInfo:
     return AppInfo(
         host=wiring.host,
         channels=[_describe(each, each in handled) for each in wiring.specs.values()],
-        findings=list(dict.fromkeys(wiring.findings)),
+        findings=list(dict.fromkeys([*wiring.findings, *_unguarded_fifo_queues(wiring)])),
         lambda_reports_failures=app._registry.lambda_reports_failures,
     )
+
+
+def _unguarded_fifo_queues(wiring: Wiring) -> Iterator[Diagnostic]:
+    """Not a rule of the start, where a worker can see whether the queue has a redrive policy."""
+    for spec in wiring.fed if wiring.host != "invocation" else ():
+        fifo = isinstance(spec.consumer, OrderedQueue) and spec.consumer.is_fifo
+        if fifo and spec.dead_letter is None:
+            message = f"channel {spec.name!r} {FOLLOWERS_AT_RISK}"
+            yield Diagnostic("HR020", message, "warning", spec.location)
 
 
 def _wire(app: App, host: Host | None) -> Wiring:

@@ -6,6 +6,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from headrace.ports import (
     NO_HEADERS,
     Delivery,
@@ -20,6 +22,7 @@ from headrace_memory._ready import Ready
 from headrace_memory._timers import Timers
 
 WAITING, SCHEDULED, LEASED, ARCHIVED, DEAD = JobState
+_LAPSED = "its lease ran out; the worker died, was blocked, or lost the store"
 
 
 @dataclass(slots=True, eq=False)
@@ -120,7 +123,7 @@ class JobTable:
             record = queue.records[number]
             spent = False
             if record.state is LEASED:
-                record.error = "its lease ran out; the worker died, was blocked, or lost the store"
+                record.error = _LAPSED
                 spent = record.deliveries >= max_deliveries
             self._move(record, DEAD if spent else WAITING)
             died += spent
@@ -217,9 +220,10 @@ class JobTable:
         receipt = (record.number, holder)
         body, headers, attempt = record.body, record.headers, record.deliveries
         # By position, because a keyword would slow the take.
-        return Delivery(
+        delivery = Delivery(
             body, record.id, headers, attempt, None, receipt, None, None, None, leased_at
         )
+        return delivery if record.error in (None, _LAPSED) else replace(delivery, was_released=True)
 
     def _move(self, record: Record, state: JobState) -> None:
         self._leave(record)

@@ -14,6 +14,7 @@ from headrace_cli._output import printable, table
 from headrace_cli._worker.status import ChannelStatus, Status
 
 _RATE_SECONDS = 5
+_LONG_BATCH = 10
 _HEADINGS = ("Channel", "State", "Sent/s", "Done/s", "Done", "Backlog", "Active", "Failed", "Dead")
 _COLOURS = {"running": "green", "paused": "yellow", "stopped": "dim"}
 
@@ -62,6 +63,7 @@ def _remark(channel: ChannelStatus) -> str:
     """What is usually nothing, and so has no column."""
     parts = [
         channel.lag and channel.lag >= 1 and f"{channel.lag:,.0f} s behind",
+        (age := channel.batch_age or 0) >= _LONG_BATCH and f"a batch has run for {age:,.0f} s",
         channel.retried and f"{channel.retried:,} retried",
         channel.dropped and f"{channel.dropped:,} dropped",
         channel.stuck and f"{channel.stuck:,} stuck",

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-_WORST_FIRST = ("stopped", "reconnecting", "breaker_open", "paused", "running")
+_WORST_FIRST = ("stopped", "reconnecting", "breaker_open", "failing", "paused", "running")
+# Taking a failing worker out of service would not mend what its handler depends on.
+_READY = ("running", "paused", "failing")
 _COUNTS = ("written", "processed", "failed", "retried", "dead_lettered", "dropped")
 _GAUGES = ("buffered", "in_flight", "stuck")
 
@@ -27,6 +29,8 @@ class ChannelStatus(Struct, kw_only=True):
     last_error: str | None
     """Just the type, since an error's text may hold data. The log has the rest."""
 
+    batch_age: float | None = None
+
 
 class Status(Struct):
     serving: bool = False
@@ -42,7 +46,7 @@ class Status(Struct):
 
     @property
     def ready(self) -> bool:
-        working = all(each.state in ("running", "paused") for each in self.channels.values())
+        working = all(each.state in _READY for each in self.channels.values())
         return self.serving and self.responsive and working
 
 
@@ -63,6 +67,7 @@ def _combine(parts: Sequence[ChannelStatus]) -> ChannelStatus:
     return ChannelStatus(
         state=min((each.state for each in parts), key=_WORST_FIRST.index),
         lag=max((each.lag for each in parts if each.lag is not None), default=None),
+        batch_age=max((p.batch_age for p in parts if p.batch_age is not None), default=None),
         last_error=next((each.last_error for each in parts if each.last_error), None),
         **{name: sum(getattr(each, name) for each in parts) for name in _COUNTS + _GAUGES},
     )

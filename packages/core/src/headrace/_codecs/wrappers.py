@@ -9,7 +9,7 @@ from typing import Any, Self
 from headrace._checks import require, require_count
 from headrace._codecs.json import Json, bind
 from headrace._errors import DecodeError, InvalidMessageError
-from headrace.ports import Headers
+from headrace.ports import Headers, report_unpacked
 from headrace.ports._codec import Codec
 
 
@@ -81,4 +81,5 @@ class Gzip(_Wrapper):
             raise DecodeError("the body is not gzip, or is cut short") from None
         if len(unpacked) > self._max_size:
             raise DecodeError(self._too_large)
+        report_unpacked(len(unpacked))
         return unpacked

@@ -13,8 +13,9 @@ from headrace._checks import (
     require_seconds,
     user_location,
 )
-from headrace._declare.policies import CircuitBreaker, Parallel, Retry
+from headrace._declare.policies import Backoff, CircuitBreaker, Parallel, Retry
 from headrace._errors import ConfigurationError
+from headrace.ports._abilities import DEFAULT_CAPACITY_BYTES
 
 FullMode: TypeAlias = Literal["wait", "drop_oldest", "drop_newest", "drop_write"]
 
@@ -38,6 +39,9 @@ class ChannelOptions(TypedDict, total=False):
     restart_on_fault: bool
     max_restarts: int | None
     safety_margin: float
+    capacity_bytes: int
+    redelivery: Backoff
+    max_failure_pause: float
 
 
 class Options(Struct, frozen=True):
@@ -57,6 +61,9 @@ class Options(Struct, frozen=True):
     restart_on_fault: bool = True
     max_restarts: int | None = None
     safety_margin: float = 0.5
+    capacity_bytes: int = DEFAULT_CAPACITY_BYTES
+    redelivery: Backoff = Backoff()
+    max_failure_pause: float = 10.0
 
     @property
     def restarts(self) -> float:
@@ -78,12 +85,15 @@ class Options(Struct, frozen=True):
     def _check(self) -> None:
         require(isinstance(self.name, str) and self.name != "", "name", self.name, "some text")
         require_count("capacity", self.capacity, code="HR004")
+        require_count("capacity_bytes", self.capacity_bytes, code="HR004")
         require_count("batch_size", self.batch_size, code="HR005")
         fits = self.batch_size <= self.capacity
         require(fits, "batch_size", self.batch_size, f"at most capacity, {self.capacity}", "HR005")
         require_count("concurrency", self.concurrency)
         require_seconds("flush_interval", self.flush_interval, zero=True, inf=True)
         require_seconds("safety_margin", self.safety_margin, zero=True)
+        require_seconds("max_failure_pause", self.max_failure_pause, zero=True)
+        require(isinstance(self.redelivery, Backoff), "redelivery", self.redelivery, "a Backoff")
         if self.timeout is not None:
             require_seconds("timeout", self.timeout)
         if self.max_restarts is not None:

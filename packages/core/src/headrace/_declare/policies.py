@@ -33,6 +33,22 @@ class Retry(Struct, frozen=True):
         require(ok, "Retry on", self.on, "an exception class or a tuple of them")
 
 
+class Backoff(Struct, frozen=True):
+    """How long a failed message waits before it is delivered again.
+
+    The wait is `first` seconds after its first delivery, and doubles each time, up to `longest`.
+    """
+
+    first: float = 1
+    longest: float = 300
+
+    def __post_init__(self) -> None:
+        require_seconds("Backoff first", self.first)
+        require_seconds("Backoff longest", self.longest)
+        expected = f"at least first, {self.first}"
+        require(self.longest >= self.first, "Backoff longest", self.longest, expected)
+
+
 class CircuitBreaker(Struct, frozen=True):
     """Pause a channel after `failures` failed batches in a row.
 

@@ -20,6 +20,12 @@ from headrace.ports._rules import identity_of
 HostKind: TypeAlias = Literal["worker", "lambda", "invocation"]
 """`worker` stands for every host that runs from a start to a shutdown."""
 
+FOLLOWERS_AT_RISK = (
+    "reads a FIFO queue and has no dead_letter=. In Lambda, or with several workers, the messages "
+    "behind a bad one can follow it to the redrive queue untried; set dead_letter=, which takes "
+    "the bad one out of their way"
+)
+
 _PORTS: dict[Role, type] = {"producer": Producer, "consumer": Consumer, "event_source": EventSource}
 _REMEDIES: dict[Role, str] = {
     "producer": "cannot be written to; give the channel a transport that can, as producer=",

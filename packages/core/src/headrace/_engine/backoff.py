@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from headrace._declare.policies import Backoff
 from headrace._engine.entry import Entry
 from headrace._errors import TransportError
 
@@ -22,10 +23,10 @@ def jittered(attempt: int, first: float, longest: float) -> float:
     return backoff(attempt, first, longest) * random.uniform(0.5, 1.0)
 
 
-def redelivery_delay(entry: Entry) -> float:
+def redelivery_delay(entry: Entry, waits: Backoff) -> float:
     """How long an entry that is not done waits before it runs again."""
     delay = entry.verdict.delay
-    return backoff(entry.message.attempt, 1.0, 300.0) if delay is None else delay
+    return backoff(entry.message.attempt, waits.first, waits.longest) if delay is None else delay
 
 
 async def connect_patiently(connect: Callable[[], Awaitable[T]]) -> T:

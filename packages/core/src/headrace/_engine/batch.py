@@ -20,6 +20,11 @@ class Slot:
     """One unit of a channel's concurrency: a task that runs batches one after another."""
 
     task: asyncio.Task[None]
+    began = math.inf
+    """When its batch started."""
+
+    verify: "Callable[[Batch], None] | None" = None
+    """The source's check that a batch's messages are still ours. If not, it sets `halted`."""
 
     def __init__(self, holds: Holds, counters: Counters) -> None:
         self.holds = holds
@@ -36,6 +41,12 @@ class Slot:
 
         self.blocked_on: Any = None
         """The dispatcher of the full channel that the handler waits to write to."""
+
+    def must_halt(self) -> bool:
+        """Ask this before each further call. The last may have blocked the loop past a lease."""
+        if self.verify is not None and self.batch is not None and not self.halted:
+            self.verify(self.batch)
+        return self.halted
 
     def out_of_time(self) -> bool:
         """Goes by the clock as well, since a blocked loop fires no timer."""

@@ -15,8 +15,15 @@ class Counters:
         self.last_error: BaseException | None = None
         self.lag: float | None = None
         self.reconnecting = False
+        """The latest poll, or the latest try to subscribe, failed."""
+
         self.receive_faults = 0
         """How many in a row."""
+
+        self.unreachable = False
+        """The broker did not answer the latest ping."""
+
+        self.codec_unavailable = False
 
     def reconnected(self) -> None:
         self.reconnecting, self.receive_faults = False, 0

@@ -112,8 +112,7 @@ class Dispatcher:
                 batch = self._take_either(slot, now) if self._again else self.buffer.take(slot, now)
                 if batch is None:
                     break
-                slot.batch = batch
-                began = now
+                slot.batch, slot.began = batch, now
                 try:
                     self._source.admit(batch)
                     if len(slots) < holds.limit:
@@ -125,7 +124,7 @@ class Dispatcher:
                     if slot.batch is not batch:  # a streak of batches passed
                         self._faults = 0
                     if slot.batch is not None:  # or else it was left behind, and accounted for
-                        self._finish(slot, slot.batch, now - began)
+                        self._finish(slot, slot.batch, now - slot.began)
                 if now > turn_ends:
                     await asyncio.sleep(0)
                     now = clock()

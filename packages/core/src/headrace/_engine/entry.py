@@ -37,6 +37,9 @@ class Entry(Struct, eq=False):
     alone: bool = False
     """It gets a call of the handler to itself."""
 
+    repeated: bool = False
+    """It is a log's record that failed before, and is being tried again."""
+
     in_process: bool = False
     """It never was bytes, so its message has no body."""
 

@@ -13,6 +13,9 @@ class Hold(Enum):
 
     PAUSED = auto()
     BREAKER = auto()
+    SLOWED = auto()
+    """Batch after batch has failed, and none has passed since."""
+
     BACKING_OFF = auto()
     """Items cannot run just now, and taking more would only pile them up."""
 

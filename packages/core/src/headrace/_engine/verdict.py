@@ -29,6 +29,9 @@ class Verdict(Struct, frozen=True, eq=False):
     delay: float | None = None
     """Seconds until the item may run again. None leaves that to the channel's backoff."""
 
+    singled_out: bool = False
+    """The handler called `message.fail` on it."""
+
 
 UNTRIED: Final = Verdict(AGAIN, delay=0)
 """Every item starts with this, so whatever interrupts it leaves it unacknowledged."""

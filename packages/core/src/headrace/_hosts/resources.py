@@ -60,8 +60,15 @@ class Resources:
                 queue = self.send_queue(spec, spec.dead_letter, for_handlers=True)
                 dead_letters = to_transport(spec.name, queue, wiring.codecs[spec.name])
             open_store = partial(self.open_store, spec)
+            polled = wiring.host == "worker" and not spec.in_process
             self.pipelines[recipe] = build_pipeline(
-                spec, call, channel.counters, channel.breaker, dead_letters, open_store
+                spec,
+                call,
+                channel.counters,
+                channel.breaker,
+                dead_letters,
+                open_store,
+                polled=polled,
             )
 
     async def _make_call(self, spec: ChannelSpec, recipe: Recipe, *, in_lambda: bool) -> Call:

@@ -7,13 +7,16 @@ from msgspec import Struct
 from headrace._engine.holds import Hold
 from headrace._hosts.host import Runtime, State
 
-ChannelState: TypeAlias = Literal["running", "paused", "breaker_open", "reconnecting", "stopped"]
+ChannelState: TypeAlias = Literal[
+    "running", "paused", "breaker_open", "reconnecting", "failing", "stopped"
+]
 
 _WORST_FIRST: dict[Hold, ChannelState] = {
     Hold.STOPPED: "stopped",
     Hold.PAUSED: "paused",
     Hold.BREAKER: "breaker_open",
     Hold.BACKING_OFF: "reconnecting",
+    Hold.SLOWED: "failing",
 }
 
 
@@ -46,7 +49,10 @@ class Health(Struct, frozen=True, kw_only=True):
     """Batches that were cancelled, but whose handler has not stopped."""
 
     lag: float | None = None
-    """Seconds behind the end of a log, where the transport tells."""
+    """The age in seconds of a log's oldest unsettled record, where the transport tells."""
+
+    batch_age: float | None = None
+    """For how many seconds the oldest running batch has run. None if no batch is running."""
 
 
 def stats_of(runtime: Runtime, channel: str) -> Stats:
@@ -74,12 +80,14 @@ def health_of(runtime: Runtime, channel: str) -> Health:
     holds = {hold for each in dispatchers for hold in tuple(each.holds.placed)}
     if all(host.state is State.STARTING for host in tuple(runtime.hosts)):
         holds.add(Hold.STOPPED)
-    if counters.reconnecting:
+    if counters.reconnecting or counters.unreachable or counters.codec_unavailable:
         holds.add(Hold.BACKING_OFF)
     slots = [slot for each in dispatchers for slot in tuple(each.slots)]
+    ages = [max(0.0, slot.holds.now() - slot.began) for slot in slots if slot.batch is not None]
     return Health(
         state=next((state for hold, state in _WORST_FIRST.items() if hold in holds), "running"),
         last_error=counters.last_error,
         stuck=sum(1 for slot in slots if slot.overdue or slot.cancelled),
         lag=counters.lag,
+        batch_age=max(ages, default=None),
     )

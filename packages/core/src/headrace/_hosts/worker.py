@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from headrace._declare.findings import enforce
-from headrace._declare.wiring import Wiring
+from headrace._declare.wiring import FOLLOWERS_AT_RISK, Wiring
 from headrace._engine.holds import Hold
 from headrace._engine.tasks import spawn
 from headrace._hosts.host import Host, Runtime, State
@@ -104,14 +104,17 @@ class Worker(Host):
                 self.runtime.channels[name].writer.attach(local, local.dispatcher)
 
     async def _subscribe(self) -> None:
+        quarantine_turn = asyncio.Lock() if len(self.wiring.fed) > 1 else None
         for spec in self.wiring.fed:
             codec, start = self.wiring.codecs[spec.name], partial(self.start_dispatcher, spec)
-            source = BrokerSource(spec.options, spec.consumer, codec, start)
+            source = BrokerSource(spec.options, spec.consumer, codec, start, quarantine_turn)
             self._consumers[source] = spawn(self.loop, source.run(), "headrace:subscription")
         for spec, source in zip(self.wiring.fed, self._consumers, strict=True):
             with spec.blamed():
                 if refusal := await asyncio.shield(source.subscribed):
                     raise refusal
+            if source.gives_up_fifo_messages and spec.dead_letter is None:
+                logger.warning("HR020: channel %r %s", spec.name, FOLLOWERS_AT_RISK)
 
     def give_up(self, channel: str, cause: BaseException) -> None:
         if channel not in self._shutdown.gave_up:

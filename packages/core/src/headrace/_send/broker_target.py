@@ -21,6 +21,7 @@ from headrace._log import logger
 from headrace._send.messages import encode_item, new_token, vet
 from headrace._send.packer import Parcel
 from headrace._send.queue import WITHDRAWN, SendQueue
+from headrace._send.room import Room
 from headrace._send.target import WriteOptions, may_have_more, raise_what_ended
 from headrace.ports import NO_HEADERS
 from headrace.ports._codec import Codec
@@ -51,7 +52,8 @@ class BrokerTarget:
         self._outside, self._inside = outside, inside
         self._require_open = require_open
         self._loop = asyncio.get_running_loop()
-        self._unsent = {queue: OrderedDict[Parcel, None]() for queue in (inside, outside)}
+        self._unsent = {queue: OrderedDict[Parcel, int]() for queue in (inside, outside)}
+        self._room = {queue: Room(options.capacity_bytes, queue.watch) for queue in self._unsent}
         self._unheard: list[SendFailure] = []
         self._refusal: Exception | None = None
 
@@ -75,7 +77,8 @@ class BrokerTarget:
             **{"on_result": self._count, **details},
         )
         if not parcel.sent.done():
-            self._unsent[queue][parcel] = None
+            self._unsent[queue][parcel] = size = len(message.body or b"")
+            self._room[queue].used += size
         return parcel.sent
 
     def _submit_one(
@@ -97,6 +100,8 @@ class BrokerTarget:
 
     async def write(self, item: Any, options: WriteOptions | None) -> None:
         queue = self._queue()
+        if self._room[queue].is_full():
+            await self._room[queue].wait()
         sent = self._submit_one(queue, item, options)
         try:
             error = await sent
@@ -128,14 +133,17 @@ class BrokerTarget:
                 failures.append(SendFailure(index, item, error))
 
         stop: Exception | None = None
-        taken = 0
+        taken, room = 0, self._room[queue]
+        await room.wait()
         try:
             try:
                 for item in items:
                     submit(taken, item)
                     taken += 1
-                    if len(window) >= self._options.capacity and may_have_more(items, taken):
+                    full = len(window) >= self._options.capacity or room.used >= room.capacity
+                    if full and may_have_more(items, taken):
                         await shrink_window(len(window) // 2)
+                        await room.wait()
                         self._require_open()
             except ChannelClosedError as error:
                 stop, error.written = error, taken
@@ -150,7 +158,7 @@ class BrokerTarget:
 
     def try_write(self, item: Any, options: WriteOptions | None) -> bool:
         queue, batch = self._queue(), handler_batch()
-        if len(self._unsent[queue]) >= self._options.capacity:
+        if len(self._unsent[queue]) >= self._options.capacity or self._room[queue].is_full():
             return False
         confirmed = None
         if batch is not None and batch.slot.holds.loop is self._loop:
@@ -163,7 +171,7 @@ class BrokerTarget:
 
     def _count(self, parcel: Parcel, error: Exception | None) -> None:
         queue = self._inside if parcel.message.from_handler else self._outside
-        self._unsent[queue].pop(parcel, None)
+        self._room[queue].used -= self._unsent[queue].pop(parcel, 0)
         if error is None:
             self._counters.written += 1
         elif error is not WITHDRAWN:
@@ -195,6 +203,7 @@ class BrokerTarget:
             await self._answered(queue)
 
     async def _answered(self, queue: SendQueue) -> None:
+        await self._room[queue].wait(only_for_turn=True)
         unsent, count = self._unsent[queue], queue.submitted
         await queue.watch.until(lambda: not unsent or next(iter(unsent)).number >= count)
 

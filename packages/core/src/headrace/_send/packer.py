@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from headrace._engine.request_size import RequestSize
 from headrace.ports import NO_HEADERS, Headers, Outgoing, SendLimits
 
 
@@ -37,6 +38,7 @@ class Packer:
 
     def __init__(self, limits: SendLimits) -> None:
         self._limits = limits
+        self.size = RequestSize(limits.max_bytes)
         self._unseen: deque[Parcel] = deque()
         self._parked: dict[str, deque[Parcel]] = {}
         self._freed: OrderedDict[str, None] = OrderedDict()
@@ -57,7 +59,7 @@ class Packer:
         per_key = limits.max_per_key or 0
         packed: list[Parcel] = []
         taken: Counter[str] = Counter()
-        room = limits.max_bytes
+        room = self.size.bytes
         while len(packed) < limits.max_messages:
             freed = next(iter(self._freed), None)
             queue = self._unseen if freed is None else self._parked[freed]
@@ -69,7 +71,7 @@ class Packer:
                 queue.popleft()
             elif freed is None and key in self._busy:
                 self._parked.setdefault(key, deque()).append(queue.popleft())
-            elif parcel.size > room:
+            elif parcel.size > room and packed:
                 break
             else:
                 packed.append(queue.popleft())

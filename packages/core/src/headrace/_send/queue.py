@@ -1,12 +1,15 @@
 """Sends messages in shared requests, and resends just the entries that failed."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import Any
 
 from msgspec import structs
 
 from headrace._engine.backoff import jittered
+from headrace._engine.request_size import RequestSize
 from headrace._engine.tasks import spawn
 from headrace._engine.watch import Watch
 from headrace._errors import HeadraceError, InvalidMessageError, TransportError
@@ -149,7 +152,7 @@ class SendQueue:
 
     async def _deliver(self, parcels: list[Parcel], sender: Sender, packer: Packer) -> None:
         for attempt in range(1, _ATTEMPTS + 1):
-            outcomes, cause = await _send(sender, parcels)
+            outcomes, cause = await _send_in_parts(sender, parcels, packer.size)
             again = []
             broken = set()
             for parcel, outcome in zip(parcels, outcomes, strict=True):
@@ -194,6 +197,27 @@ class SendQueue:
             parcel.on_result(parcel, error)
         if not parcel.sent.done():
             parcel.sent.set_result(error)
+
+
+async def _send_in_parts(
+    sender: Sender, parcels: list[Parcel], size: RequestSize
+) -> tuple[Sequence[Outcome], Exception | None]:
+    """One call, unless a call failed since they were packed. That may have been too large."""
+    outcomes: list[Outcome] = []
+    while rest := parcels[len(outcomes) :]:
+        totals = list(accumulate(parcel.size for parcel in rest))
+        count = max(1, bisect_right(totals, size.bytes))
+        some, cause = await _send(sender, rest[:count])
+        outcomes += some
+        if cause is None:
+            size.passed()
+        else:
+            size.failed(totals[count - 1])
+        if temporary := next((each for each in some if each and each.retryable), None):
+            return outcomes + [temporary] * (len(rest) - count), cause  # or they would overtake it
+        if cause is not None:
+            return outcomes + [some[0]] * (len(rest) - count), cause
+    return outcomes, None
 
 
 async def _send(

@@ -12,9 +12,13 @@ from headrace._engine.buffer import Buffer, PlainBuffer
 from headrace._engine.entry import Entry
 from headrace._engine.key_order import Stops
 from headrace._engine.keyed_buffer import KeyedBuffer
-from headrace._sources.decoding import Decoder, broker_key
+from headrace._engine.verdict import POSTPONED
+from headrace._log import describe, logger
+from headrace._sources.decoding import STRIKES, CodecUnavailable, Decoder, broker_key
 from headrace.ports import Delivery, EventRecords, Ordering
 from headrace.ports._codec import Codec
+
+_HANDED_BACK = "channel %r: its codec is unavailable (%s), so records are handed back undecoded"
 
 
 def buffer_of(records: EventRecords, codec: Codec[Any], options: Options) -> Buffer:
@@ -44,7 +48,8 @@ class _RecordBuffer(PlainBuffer):
         self.make_entry = make_entry
         self._records, self._codec, self._key = records, codec, options.key
         self._load: Any = text_loader(codec)
-        self._busy = False
+        self._name = options.name
+        self._busy = self._outage = False
         if self._load and records.ordering is Ordering.NONE:
             self.items += records.bodies or ()
 
@@ -63,11 +68,29 @@ class _RecordBuffer(PlainBuffer):
 
     def decode(self, numbers: range) -> Iterator[Entry]:
         deliveries, ordering = self._records.deliveries, self._records.ordering
-        decode = Decoder(self._codec, self._key, ordering).entries
+        decoder = Decoder(self._codec, self._key, ordering)
         for number in numbers:
-            for entry in decode(deliveries[number], number):
+            for entry in self._entries(decoder, deliveries[number], number):
                 entry.number, entry.order_key = number, _order_key(entry.message, ordering)
                 yield entry
+
+    def _entries(self, decoder: Decoder, message: Delivery, number: int) -> list[Entry]:
+        """There is no time to wait for a codec, so an outage hands the rest back, unblamed."""
+        deliveries, strikes = self._records.deliveries, 0
+        while not self._outage:
+            try:
+                return decoder.entries(message, number)
+            except CodecUnavailable as failure:
+                later = range(number + 1, min(number + 1 + STRIKES, len(deliveries)))
+                strikes += 1
+                if not any(decoder.decodes(deliveries[each]) for each in later):
+                    self._outage = True
+                    logger.warning(_HANDED_BACK, self._name, describe(failure.error))
+                elif strikes == STRIKES:
+                    return [decoder.undecodable(message, number, failure.error)]
+        entry = decoder.stand_in(message, number)
+        entry.verdict = POSTPONED
+        return [entry]
 
     def due_at(self) -> float:
         return -math.inf if self.items and not self._busy else math.inf

@@ -219,7 +219,8 @@ class LocalSource:
             return
         # What time cut short keeps its key busy until the host collects it.
         cut_short = any(entry.verdict is SKIPPED for entry in left)
-        delay, dispatcher = max(map(redelivery_delay, left)), self.dispatcher
+        delay = max(redelivery_delay(entry, self._options.redelivery) for entry in left)
+        dispatcher = self.dispatcher
         dispatcher.defer(batch, left, math.inf if cut_short else delay)
         put_off = sum(len(each.items) for each in dispatcher.deferred())
         if put_off >= self._capacity and Hold.BACKING_OFF not in dispatcher.holds.placed:

@@ -44,8 +44,9 @@ def conclude_returned(batch: Batch) -> None:
     if batch.slot.out_of_time():
         raise asyncio.CancelledError
     if rejected := batch.rejected:
-        for entry in batch.entries:
-            entry.verdict = Verdict(AGAIN, rejected[entry]) if entry in rejected else HANDLED
+        judge(batch.entries, HANDLED)
+        for entry, error in rejected.items():
+            entry.verdict = Verdict(AGAIN, error, singled_out=True)
         hold_back(batch.entries, Stops())
     else:
         batch.passed = True

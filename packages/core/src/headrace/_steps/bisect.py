@@ -24,7 +24,7 @@ def with_bisection(whole: Step, attempt: Step) -> Step:
         judge(suspects, UNTRIED)
         stops = Stops()
         waiting = _halves(suspects)
-        while waiting and not batch.slot.halted:
+        while waiting and not batch.slot.must_halt():
             if half := hold_back(waiting.pop(), stops):
                 await attempt(batch.part(half))
                 if suspects := _suspects(half):

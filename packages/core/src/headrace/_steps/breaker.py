@@ -36,7 +36,7 @@ class Breaker:
                 judge(batch.entries, POSTPONED)
                 return
             # A log tries a bad record again for ever, which says nothing of an outage.
-            known_bad = batch.entries[0].alone
+            known_bad = batch.entries[0].repeated
             self._inside.add(slot)
             try:
                 if probe:

@@ -25,7 +25,7 @@ def in_parallel(call: Call, settings: Parallel) -> Call:
             for start in range(0, len(series), size):
                 if errors or batch.slot.cancelled:
                     return
-                if batch.slot.halted:
+                if batch.slot.must_halt():
                     raise Halted
                 chunk = batch.part(series[start : start + size])
                 await call_isolated(call, chunk)

@@ -34,8 +34,10 @@ def build_pipeline(
     breaker: "Breaker | None",
     dead_letters: DeadLetters | None,
     open_store: Callable[[], Awaitable[object]],
+    *,
+    polled: bool,
 ) -> Pipeline:
-    """From the inside out."""
+    """From the inside out. `polled` says that a worker fetches the items from a broker."""
     options = spec.options
     if options.timeout is not None:
         from headrace._steps.timeout import with_timeout
@@ -56,6 +58,10 @@ def build_pipeline(
         step = with_bisection(step, once)
     if breaker is not None:
         step = breaker.guard(step)
+    elif polled and options.max_failure_pause:
+        from headrace._steps.slow_down import SlowDown
+
+        step = SlowDown(step, options.max_failure_pause).step
     if spec.idempotency is not None:
         from headrace._steps.idempotency import Claims
 

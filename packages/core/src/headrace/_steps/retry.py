@@ -41,7 +41,7 @@ def with_retry(attempt: Step, retry: Retry) -> Step:
             if not in_time:
                 return
             await asyncio.sleep(delay)
-            if slot.halted:
+            if slot.must_halt():
                 return
             slot.counters.retried += len(again)
             batch = batch.part(again)

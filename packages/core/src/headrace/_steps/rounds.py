@@ -22,7 +22,7 @@ def in_rounds(run: Step, dead_letters: DeadLetters | None) -> Step:
     """
 
     async def bury(batch: Batch, entries: list[Entry]) -> None:
-        if dead_letters and not batch.slot.halted and (lost := failed(entries)):
+        if dead_letters and (lost := failed(entries)) and not batch.slot.must_halt():
             await call_isolated(lambda part: dead_letters(lost), batch.part(lost))
 
     async def step(batch: Batch) -> None:
@@ -37,7 +37,7 @@ def in_rounds(run: Step, dead_letters: DeadLetters | None) -> Step:
             await bury(batch, bad)  # first, so that they hold back nothing and split no round
         stops = Stops()
         waiting = deque(hold_back(batch.entries, stops))
-        while waiting and not batch.slot.halted:
+        while waiting and not batch.slot.must_halt():
             if entries := hold_back(_next_round(waiting), stops):
                 await run(batch.part(entries))
                 await bury(batch, entries)

@@ -34,7 +34,8 @@ from headrace.ports._messages import (
     Outgoing,
 )
 from headrace.ports._producer import Producer, Sender, SendFeatures, SendLimits
-from headrace.ports._rules import Diagnosable, Diagnostic, Identifiable, Role
+from headrace.ports._rules import Diagnosable, Diagnostic, Identifiable, OrderedQueue, Role
+from headrace.ports._unpacked import report_unpacked
 
 __all__ = [
     "ID_HEADER",
@@ -62,6 +63,7 @@ __all__ = [
     "Lease",
     "LeaseStore",
     "LogReceipt",
+    "OrderedQueue",
     "Ordering",
     "Outcome",
     "Outgoing",
@@ -78,4 +80,5 @@ __all__ = [
     "SubscriptionContext",
     "TakenJobs",
     "capacity_bytes_of",
+    "report_unpacked",
 ]

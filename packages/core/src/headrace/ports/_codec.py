@@ -23,5 +23,6 @@ class Codec(Protocol[T]):
         """Return the items of one message. There is usually one, but there may be many or none.
 
         If this raises, only this message fails. Headrace logs the error's text, so the text must
-        not quote the body.
+        not quote the body. There is one exception: a `ConnectionError`, `TimeoutError`,
+        `MemoryError` or retryable `TransportError` counts as an outage, and Headrace tries again.
         """

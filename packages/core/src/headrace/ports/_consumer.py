@@ -39,6 +39,12 @@ class ReceiveLimits(Struct, frozen=True, kw_only=True):
     free_releases: bool = False
     """True if a delivery does not count as an attempt when it is released without an `error`."""
 
+    longest_receive: float | None = None
+    """How many seconds a call of `receive` waits for messages at most, if several can run at once.
+
+    Core uses it to keep its own open calls from picking up the messages that it gives back.
+    """
+
 
 class Release(Struct, frozen=True):
     """A request to give one message back to its queue, so that it is delivered again."""

@@ -21,7 +21,8 @@ class EventRecords(Struct, frozen=True):
     """The body of each delivery, as text. An optional speed-up for a source with no order.
 
     With it, core can decode the bodies directly and read only the deliveries that it needs. So
-    `deliveries` can be a sequence that creates each `Delivery` on demand.
+    `deliveries` can be a sequence that creates each `Delivery` on demand. Leave it out if any
+    message has been delivered before, so that core can give that message a call of its own.
     """
 
 

@@ -130,6 +130,13 @@ class Delivery(Struct, frozen=True, gc=False):
     `Idempotency` does not take messages of different scopes for duplicates of each other.
     """
 
+    was_released: bool = False
+    """True if the previous delivery is known to have ended in a release, and not in a crash.
+
+    Core runs a message that keeps coming back with nothing else in hand, in case it kills the
+    worker. That is slow, and this field lets core skip it for a message that merely fails.
+    """
+
 
 class Failure(Struct, frozen=True):
     """Why one message or receipt in a call failed, while the others may have succeeded."""

@@ -48,5 +48,14 @@ class Identifiable(Protocol):
         """
 
 
+@runtime_checkable
+class OrderedQueue(Protocol):
+    """A queue that can tell, without connecting, whether it delivers each key in order."""
+
+    @property
+    def is_fifo(self) -> bool:
+        """True if it does. Core then warns of what a bad message can do to the rest of its key."""
+
+
 def identity_of(part: object, role: Role) -> object:
     return (type(part), part.identify(role)) if isinstance(part, Identifiable) else id(part)

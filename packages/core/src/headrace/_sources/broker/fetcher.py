@@ -5,58 +5,132 @@ from collections.abc import Callable, Sequence
 
 from headrace._engine.tasks import Tasks
 from headrace._errors import TransportError
+from headrace._sources.broker.byte_budget import ByteBudget
 from headrace._sources.broker.in_hand import InHand
+from headrace._sources.broker.pinger import keep_pinging
+from headrace._sources.broker.polls import Poll
 from headrace._sources.broker.prefetch import Prefetch
-from headrace.ports import Delivery
+from headrace._sources.broker.quarantine import Quarantine
+from headrace._sources.broker.watchdog import Watchdog
+from headrace.ports import ByteBounded, Delivery, Ordering, Pingable
 
 # An adapter whose receive does not wait must not make the loop spin.
 _SHORTEST_EMPTY_POLL = 0.05
+_WITNESSES = 10
 
 
 class Fetcher:
-    def __init__(self, in_hand: InHand, on_error: Callable[[Exception], float]) -> None:
-        """`on_error` says how long to wait before the next poll."""
+    def __init__(
+        self, in_hand: InHand, on_error: Callable[[Exception], float], turn: asyncio.Lock | None
+    ) -> None:
+        """`on_error` says how long to wait before the next poll. `turn` is the quarantine's."""
         self.in_hand = in_hand
-        self._subscription = in_hand.subscription
+        self._subscription = subscription = in_hand.subscription
+        self._dispatcher = dispatcher = in_hand.dispatcher
         self._on_error = on_error
-        self.prefetch = Prefetch(in_hand.subscription.limits, in_hand.dispatcher.options)
+        self._bounded = subscription if isinstance(subscription, ByteBounded) else None
+        self.prefetch = Prefetch(subscription.limits, dispatcher.options, in_hand.polls)
+        capacity = dispatcher.options.capacity_bytes
+        self._budget = ByteBudget(capacity, in_hand.polls, exact=self._bounded is not None)
+        # From half on, a log's adapter may hold a partition to its share, and deliver no more.
+        self._full = capacity // 2 if subscription.limits.ordering is Ordering.LOG else capacity
+        self.watchdog = Watchdog(in_hand)
+        self._quarantine = Quarantine(in_hand, self.watchdog, turn)
         self._loop = asyncio.get_running_loop()
         self._resting: asyncio.TimerHandle | None = None
         self._stopped = False
-        self.polls = Tasks("receive", lambda poll: in_hand.dispatcher.changed())
+        self.calls = Tasks("receive", lambda call: dispatcher.changed())
         self.broken: Exception | None = None
         """An error that only a new subscription can mend."""
 
+        self._pings = Tasks("ping")
+        if isinstance(subscription, Pingable):
+            self._pings.start(keep_pinging(subscription, dispatcher.counters, self._on_ping))
+
     def fetch(self) -> None:
-        while not (self._stopped or self._resting or self.broken) and (count := self._next_poll()):
-            self.polls.start(self._poll(count))
+        intake = self.in_hand.intake
+        intake.advance()
+        if self._stopped or self._resting or self.broken:
+            return
+        while poll := self._next_poll():
+            self.in_hand.polls.add(poll)
+            self.calls.start(self._poll(poll))
+        if not self.in_hand.polls or intake.bytes >= self._full:
+            self._close_open_batch()
 
-    def _next_poll(self) -> int:
-        dispatcher, buffer = self.in_hand.dispatcher, self.in_hand.buffer
-        if self.in_hand.unsettled >= dispatcher.options.capacity:  # the broker is not taking acks
+    def _next_poll(self) -> Poll | None:
+        in_hand, dispatcher = self.in_hand, self._dispatcher
+        if in_hand.unsettled >= dispatcher.options.capacity:  # the broker is not taking acks
+            return None
+        slots, running = dispatcher.holds.limit, len(dispatcher.running())
+        if not slots or not (count := self._messages_wanted(slots, running)):
+            return None
+        if in_hand.returns.expects_followers():
+            count = 1
+        count, size = self._budget.fit(count, in_hand.intake.bytes, urgent=slots > running)
+        return Poll(count, size, self._loop.time()) if count else None
+
+    def _messages_wanted(self, slots: int, running: int) -> int:
+        intake, polls = self.in_hand.intake, self.in_hand.polls
+        if self.watchdog.is_stalled():
             return 0
-        return self.prefetch.next_poll(dispatcher.holds.limit, len(dispatcher.running()), buffer)
+        if intake.outage.wants_witnesses and not polls:
+            intake.outage.wants_witnesses = False
+            room = self._dispatcher.options.capacity - len(intake.waiting)
+            return max(0, min(room, _WITNESSES, self._subscription.limits.max_messages))
+        if self._quarantine.active:
+            return int(self._quarantine.wants_one and not polls)
+        return 0 if intake.waiting else self.prefetch.wanted(slots, running, self.in_hand.buffer)
 
-    async def _poll(self, count: int) -> None:
-        began = self._loop.time()
-        deliveries: Sequence[Delivery] = ()
+    def _close_open_batch(self) -> None:
+        """No more items are coming, so a free slot has no reason to wait for a fuller batch."""
+        dispatcher, buffer = self._dispatcher, self.in_hand.buffer
+        if len(dispatcher.slots) < dispatcher.holds.limit and buffer.due_at() > dispatcher.now():
+            dispatcher.flush(buffer.next_number)
+
+    async def _poll(self, poll: Poll) -> None:
         try:
-            if not self._stopped:
-                deliveries = await self._subscription.receive(count)
+            deliveries = await self._receive(poll)
         except Exception as error:
+            self.prefetch.polled(poll.messages, 0)
+            self._failed(poll, error)
+            return
+        self.prefetch.polled(poll.messages, len(deliveries))
+        self._take_in(deliveries)
+        early = poll.began + _SHORTEST_EMPTY_POLL - self._loop.time()
+        if not deliveries and early > 0 and self._resting is None:
+            self._rest(early)
+
+    async def _receive(self, poll: Poll) -> Sequence[Delivery]:
+        try:
             if self._stopped:
-                return
-            if not (isinstance(error, TransportError) and error.retryable):
-                self.broken = error
-            elif self._resting is None:  # polls that fail together are one fault
-                self._rest(self._on_error(error))
-        else:
-            self.in_hand.take_in(deliveries)
-            early = began + _SHORTEST_EMPTY_POLL - self._loop.time()
-            if not deliveries and early > 0 and self._resting is None:
-                self._rest(early)
+                return ()
+            if self._bounded is not None:
+                return await self._bounded.receive_within(poll.messages, poll.bytes)
+            return await self._subscription.receive(poll.messages)
         finally:
-            self.prefetch.polled(count, len(deliveries))
+            self.in_hand.polls.discard(poll)
+
+    def _take_in(self, deliveries: Sequence[Delivery]) -> None:
+        in_hand = self.in_hand
+        self._dispatcher.counters.reconnected()
+        tickets = in_hand.hold(deliveries)
+        self._budget.answered(tickets)
+        in_hand.intake.waiting += tickets if self._stopped else self._quarantine.screen(tickets)
+        if self._stopped:
+            in_hand.give_back_unstarted(in_hand.polls.seconds_left())
+        elif self.watchdog.is_stalled():
+            self.watchdog.give_back()
+        in_hand.intake.advance()
+
+    def _failed(self, poll: Poll, error: Exception) -> None:
+        if self._stopped:
+            return
+        if not (isinstance(error, TransportError) and error.retryable):
+            self.broken = error
+        elif self._resting is None:  # polls that fail together are one fault
+            self._budget.failed(poll)
+            self._rest(self._on_error(error))
 
     def _rest(self, seconds: float) -> None:
         if not self._stopped:
@@ -65,6 +139,14 @@ class Fetcher:
     def _rested(self) -> None:
         self._resting = None
         self.fetch()
+
+    def _on_ping(self, was_lost: bool) -> None:
+        # An answer to a ping does not show that polls work, so it counts only if none is to follow.
+        if not self.broken and (was_lost or not (self._resting or self.calls)):
+            self._dispatcher.counters.reconnecting = False
+            if self._resting is not None:
+                self._resting.cancel()
+                self._rested()
 
     def stop(self) -> None:
         """Start no more polls. Those under way run to their end: the broker may yet answer them."""
@@ -76,4 +158,5 @@ class Fetcher:
 
     async def close(self) -> None:
         self._stopped = True
-        await self.polls.cancel()
+        self.watchdog.close()
+        await asyncio.gather(self.calls.cancel(), self._pings.cancel(), self._quarantine.close())

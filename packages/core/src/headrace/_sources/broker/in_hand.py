@@ -1,7 +1,8 @@
 """The messages in hand from one open subscription, and what each verdict means for them."""
 
 import asyncio
-from collections.abc import Collection, Hashable, Iterable, Sequence
+import itertools
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -9,19 +10,33 @@ from msgspec import structs
 from headrace._engine.backoff import redelivery_delay
 from headrace._engine.batch import Batch
 from headrace._engine.dispatcher import Dispatcher
-from headrace._engine.entry import Entry, unsettled
+from headrace._engine.entry import Entry, judge, unsettled
 from headrace._engine.holds import Hold
 from headrace._engine.key_order import Stops
 from headrace._engine.keyed_buffer import KeyedBuffer
-from headrace._engine.verdict import AGAIN
+from headrace._engine.verdict import AGAIN, Verdict
 from headrace._errors import TransportError
 from headrace._log import describe, list_ids, logger
+from headrace._sources.broker.intake import Intake
 from headrace._sources.broker.leases import LeaseKeeper
+from headrace._sources.broker.polls import OpenPolls
+from headrace._sources.broker.returns import Returns
 from headrace._sources.broker.settler import Settler
 from headrace._sources.broker.ticket import Ticket
 from headrace._sources.decoding import Decoder
-from headrace.ports import Delivery, Failure, Ordering, Outcome, Release, Subscription
+from headrace.ports import (
+    Delivery,
+    Failure,
+    Ordering,
+    Outcome,
+    PartitionOwner,
+    Release,
+    Subscription,
+)
 from headrace.ports._codec import Codec
+
+_ASK_OWNER_AGAIN = 0.25
+_LARGE_BODY = 16 * 2**10
 
 
 class InHand:
@@ -33,49 +48,64 @@ class InHand:
         self.dispatcher = dispatcher
         self.buffer = dispatcher.buffer
         self._counters = dispatcher.counters
+        self._redelivery = dispatcher.options.redelivery
         limits = subscription.limits
         self._ordering = limits.ordering
-        self._decoder = Decoder(codec, dispatcher.options.key, limits.ordering)
+        self._owns = subscription.owns if isinstance(subscription, PartitionOwner) else None
         self._leases = LeaseKeeper(subscription, self._counters, self._lose)
         enough = max(1, dispatcher.options.capacity // 4)
         self.acks = Settler(self._ack, limits, enough, self._acked)
         self._releases = Settler(self._release, limits, limits.max_receipts, self._released)
+        decoder = Decoder(codec, dispatcher.options.key, limits.ordering, limits.max_deliveries)
+        self.intake = Intake(decoder, dispatcher, self.buffer, self.acks.add)
+        self.polls = OpenPolls(limits.longest_receive, dispatcher.now)
+        self.returns = Returns(limits, self.polls, dispatcher.now)
+        self._arrived = 0
         self._ending = False
 
     @property
     def unsettled(self) -> int:
         return self.acks.unfinished + self._releases.unfinished
 
-    def take_in(self, deliveries: Sequence[Delivery]) -> None:
-        self._counters.reconnected()
-        now = self.dispatcher.now()
-        add, decode = self.buffer.add, self._decoder.entries
-        tickets = list(map(Ticket, deliveries))
+    def hold(self, deliveries: Sequence[Delivery]) -> list[Ticket]:
+        """Keep the leases of messages that have just come, and count their bytes."""
+        sizes = [len(message.body or b"") for message in deliveries]
+        tickets = list(map(Ticket, deliveries, itertools.count(self._arrived), sizes))
+        self._arrived += len(tickets)
+        self.intake.raw_bytes += sum(sizes)
         self._leases.hold(tickets)
-        for ticket in tickets:
-            entries = decode(ticket.message, ticket)
-            ticket.open = len(entries)
-            for entry in entries:
-                add(entry, now)
-            if not entries:
-                self.acks.add([ticket])
-        if self._ending:
-            self._give_back_unstarted()
-        self.dispatcher.wake()
+        self.returns.arrived(deliveries)
+        return tickets
 
     def admit(self, batch: Batch) -> None:
+        batch.slot.verify = self._verify
         # The loop may have been blocked, or the broker away, for longer than a lease.
         self._lose(self._leases.expired(entry.ticket for entry in batch.entries), batch)
+        if not self._owns_partitions(batch):
+            self.dispatcher.defer(batch, batch.entries, _ASK_OWNER_AGAIN)
+            batch.keep_only([])
+
+    def _verify(self, batch: Batch) -> None:
+        """The same checks, before a further call for a batch that is running."""
+        self._lose(self._leases.expired(entry.ticket for entry in batch.entries))
+        if not self._owns_partitions(batch):
+            batch.slot.halted = True
+
+    def _owns_partitions(self, batch: Batch) -> bool:
+        if self._owns is None:
+            return True
+        partitions = {entry.message.partition for entry in batch.entries}
+        return all(self._owns(each) for each in partitions if each is not None)
 
     def settle(self, batch: Batch) -> None:
         entries = batch.entries
         if self._ordering is Ordering.LOG and not batch.passed:
             entries = self._retry_later(batch)
         elif not batch.passed and (stops := Stops.of(unsettled(entries))):
-            entries = entries + self.buffer.remove(stops.blocks)
+            entries = entries + self.intake.remove(stops.blocks)
         self._finish(entries)
         if self._ending:
-            self._give_back_unstarted()
+            self.give_back_unstarted()
         elif not len(self.buffer) and not self.dispatcher.running():
             self.acks.flush()  # nothing in hand could fill the request
 
@@ -90,39 +120,41 @@ class InHand:
                 finished.append(entry)
         for entries in stuck.values():
             first = entries[0]
-            self.dispatcher.defer(batch, entries, redelivery_delay(first))
+            self.dispatcher.defer(batch, entries, redelivery_delay(first, self._redelivery))
             if first.verdict.error is not None:
                 first.message = structs.replace(first.message, attempt=first.message.attempt + 1)
-                first.alone = True
+                first.alone = first.repeated = True
         return finished
 
     def _finish(self, entries: Iterable[Entry]) -> None:
         """Turn verdicts into an ack or a release, for each message whose last item is here."""
-        handled = []
+        handled, freed = [], 0
         going_back: dict[Hashable, list[Ticket]] = {}
         for entry in entries:
             ticket: Ticket = entry.ticket
             if entry.verdict.fate is AGAIN:
-                ticket.delay = max(ticket.delay or 0, redelivery_delay(entry))
+                ticket.delay = max(ticket.delay or 0, redelivery_delay(entry, self._redelivery))
                 if entry.verdict.error is not None:
                     ticket.error = describe(entry.verdict.error)
             ticket.open -= 1
             if ticket.open:
                 continue
+            freed += ticket.size
             if ticket.delay is None:
                 handled.append(ticket)
             elif not ticket.lost and self._ordering is not Ordering.LOG:
                 together = ticket if entry.order_key is None else entry.order_key
                 going_back.setdefault(together, []).append(ticket)
+        self.intake.decoded_bytes -= freed
         if handled:
-            self.acks.add(handled)
+            self.acks.add(_without_bodies(handled) if freed > _LARGE_BODY else handled)
         for tickets in going_back.values():
             # One delay and one call for a whole key, or its later messages could return first.
-            delay = max(ticket.delay or 0 for ticket in tickets)
+            delay = self.returns.going_back(tickets, max(each.delay or 0 for each in tickets))
             for ticket in tickets:
                 ticket.delay = delay
             self._leases.drop(tickets)
-            self._releases.add(tickets, together=True)
+            self._releases.add(_without_bodies(tickets), together=True)
         self._releases.flush()
 
     def _lose(self, tickets: list[Ticket], starting: Batch | None = None) -> None:
@@ -133,14 +165,14 @@ class InHand:
         for ticket in tickets:
             ticket.lost = True
         self._warn("lost the lease of", tickets, "they will be delivered again")
-        skipped = self.buffer.remove(lambda entry: entry.ticket.lost)
+        skipped = self.intake.remove(lambda entry: entry.ticket.lost)
         stops = Stops.of(e for e in (*self._running_entries(), *skipped) if e.ticket.lost)
         if starting is not None:
             unfit = {e: None for e in starting.entries if e.ticket.lost or stops.blocks(e)}
             starting.keep_only([entry for entry in starting.entries if entry not in unfit])
             skipped = [*unfit, *skipped]
         self._halt_where_lost()
-        self._finish(skipped + self.buffer.remove(stops.blocks))
+        self._finish(skipped + self.intake.remove(stops.blocks))
         self.dispatcher.changed()
 
     def _running_entries(self) -> list[Entry]:
@@ -156,8 +188,7 @@ class InHand:
         def revoked(entry: Entry) -> bool:
             return entry.message.partition in partitions
 
-        self.buffer.remove(revoked)
-        self.dispatcher.remove_deferred(revoked)
+        self._finish(self.intake.remove(revoked) + self.dispatcher.remove_deferred(revoked))
         running = [b for b in self.dispatcher.running() if any(map(revoked, b.entries))]
         for batch in running:
             for entry in filter(revoked, batch.entries):
@@ -176,19 +207,37 @@ class InHand:
         """Start nothing more, and give back what has not started."""
         self._ending = True
         self.dispatcher.holds.place(Hold.UNSUBSCRIBED)
-        self._give_back_unstarted()
+        self.give_back_unstarted()
 
     def leave_behind(self) -> None:
         """Let the leases of batches that will not stop run out, rather than hand them on now."""
-        for entry in (*self._running_entries(), *self.buffer.clear()):
+        for entry in (*self._running_entries(), *self.intake.remove(lambda entry: True)):
             entry.ticket.lost = True
 
-    def _give_back_unstarted(self) -> None:
+    def give_back_unstarted(self, delay: float = 0, *, sparing: bool = False) -> None:
+        """`sparing` keeps the messages that the broker would never deliver again."""
+        limits = self.subscription.limits
+        last = limits.max_deliveries if sparing and not limits.free_releases else None
         self.dispatcher.remove_deferred(lambda entry: True)
         # A FIFO key goes back whole, so what waits behind a running batch stays until that ends.
-        running = {entry.order_key for entry in self._running_entries()} - {None}
-        self._finish(self.buffer.remove(lambda entry: entry.order_key not in running))
+        staying = {entry.order_key for entry in self._running_entries()} - {None}
+
+        def goes(entry: Entry) -> bool:
+            if last is not None and entry.message.attempt >= last:
+                staying.add(entry.ticket if entry.order_key is None else entry.order_key)
+            return entry.order_key not in staying and entry.ticket not in staying
+
+        entries = self.intake.remove(goes)
+        judge(entries, Verdict(AGAIN, delay=delay))
+        self._finish(entries)
         self.acks.flush()
+
+    def give_back(self, delays: Mapping[Ticket, float]) -> None:
+        """Give back these unstarted messages, each to return after so many seconds."""
+        entries = self.intake.remove(lambda entry: entry.ticket in delays)
+        for entry in entries:
+            entry.verdict = Verdict(AGAIN, delay=delays[entry.ticket])
+        self._finish(entries)
 
     async def _ack(self, tickets: list[Ticket]) -> Sequence[Outcome]:
         return await self.subscription.ack([ticket.message.receipt for ticket in tickets])
@@ -224,4 +273,13 @@ class InHand:
         )
 
     async def close(self) -> None:
+        self.intake.close()
         await asyncio.gather(self.acks.close(), self._releases.close(), self._leases.close())
+
+
+def _without_bodies(tickets: list[Ticket]) -> list[Ticket]:
+    """They no longer count towards `capacity_bytes`, yet may wait long for a slow broker."""
+    for ticket in tickets:
+        if ticket.size > _LARGE_BODY:
+            ticket.message = structs.replace(ticket.message, body=None, original=None)
+    return tickets

@@ -33,7 +33,8 @@ class LeaseKeeper:
     def hold(self, tickets: list[Ticket]) -> None:
         now = self._loop.time()
         for ticket in tickets if self._lease else ():
-            ticket.renewed = now
+            leased_at = ticket.message.leased_at
+            ticket.renewed = now if leased_at is None else leased_at
             self._held[ticket] = None
         if self._held and not self._keeping:
             self._keeping = True

@@ -29,11 +29,19 @@ class BrokerSource:
     """Also the `SubscriptionContext` that the adapter gets."""
 
     after_failure = _ON_A_QUEUE
+    gives_up_fifo_messages = False
 
     def __init__(
-        self, options: Options, consumer: Consumer, codec: Codec[Any], start: StartDispatcher
+        self,
+        options: Options,
+        consumer: Consumer,
+        codec: Codec[Any],
+        start: StartDispatcher,
+        quarantine_turn: asyncio.Lock | None,
     ) -> None:
         self.capacity = options.capacity
+        self.capacity_bytes = options.capacity_bytes
+        self._quarantine_turn = quarantine_turn
         self.batch_size = options.batch_size
         self._options = options
         self._consumer = consumer
@@ -90,8 +98,11 @@ class BrokerSource:
     async def _consume(self, subscription: Subscription) -> Exception | None:
         dispatcher, limits = self.dispatcher, subscription.limits
         self.after_failure = _ON_A_LOG if limits.ordering is Ordering.LOG else _ON_A_QUEUE
+        self.gives_up_fifo_messages = limits.ordering is Ordering.KEY and bool(
+            limits.max_deliveries
+        )
         in_hand = InHand(subscription, self._codec, dispatcher)
-        self._fetcher = fetcher = Fetcher(in_hand, self._on_error)
+        self._fetcher = fetcher = Fetcher(in_hand, self._on_error, self._quarantine_turn)
         if not self.subscribed.done():
             self.subscribed.set_result(None)
         try:
@@ -100,7 +111,7 @@ class BrokerSource:
             await self._watch.until(lambda: self._stopping or fetcher.broken)
             self._counters.reconnecting = not self._stopping
             fetcher.stop()
-            await self._watch.until(lambda: self._out_of_time or not fetcher.polls)
+            await self._watch.until(lambda: self._out_of_time or not fetcher.calls)
             await fetcher.close()
             await self._watch.until(lambda: not dispatcher.running() and not in_hand.unsettled)
         finally:
@@ -142,6 +153,7 @@ class BrokerSource:
     def admit(self, batch: Batch) -> None:
         assert self._fetcher is not None
         self._fetcher.in_hand.admit(batch)
+        self._fetcher.watchdog.watch()
         self._fetcher.fetch()
 
     def settle(self, batch: Batch, seconds: float) -> None:

@@ -9,8 +9,14 @@ from headrace.ports import Delivery
 
 class Ticket(Struct, eq=False, gc=False):
     message: Delivery
-    open: int = 0
-    """How many of its items are not yet finished with."""
+    number: int
+    """Its place in the order of arrival."""
+
+    size: int
+    """The bytes that it counts for towards `capacity_bytes`."""
+
+    open: int = 1
+    """How many of its items are not yet finished with. Until it is decoded, it counts as one."""
 
     renewed: float = math.inf
     """When its lease last began."""

@@ -1,0 +1,59 @@
+"""Telling a codec's outage from a message that makes the codec raise the same errors."""
+
+from collections.abc import Sequence
+
+from headrace._engine.backoff import backoff
+from headrace._engine.counters import Counters
+from headrace._sources.broker.ticket import Ticket
+from headrace._sources.decoding import STRIKES, Decoder
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.1, 5.0
+_REMEMBERED = 1000
+
+
+class CodecOutage:
+    """Each time the first message fails, it tries one of those behind it, as a witness."""
+
+    def __init__(self, decoder: Decoder, counters: Counters) -> None:
+        self._decoder = decoder
+        self._counters = counters
+        self._stuck: Ticket | None = None
+        self._tries = self._strikes = 0
+        self._witness = -1
+        self._blamed: dict[str, None] = {}
+        self.wants_witnesses = False
+        """None of the messages in hand is known to decode, so one more poll is worth making."""
+
+    def next_try(self, waiting: Sequence[Ticket], error: Exception) -> float | None:
+        """Seconds until the first message is tried again. None if it is itself at fault."""
+        first = waiting[0]
+        if first.message.id in self._blamed:  # it has come back, perhaps with no witness left
+            return None
+        if first is not self._stuck:
+            self._stuck, self._tries, self._strikes = first, 0, 0
+            self._counters.warn(error, "waits for its codec: ")
+        self._tries += 1
+        witnessed = len(waiting) > 1 and self._witness_decodes(waiting)
+        self._counters.codec_unavailable = self.wants_witnesses = not witnessed
+        if not witnessed:
+            return backoff(self._tries, _FIRST_WAIT, _LONGEST_WAIT)
+        self._strikes += 1
+        if self._strikes < STRIKES:
+            return backoff(self._strikes, _FIRST_WAIT, _LONGEST_WAIT)
+        self._blamed[first.message.id] = None
+        if len(self._blamed) > _REMEMBERED:
+            del self._blamed[next(iter(self._blamed))]
+        return None
+
+    def _witness_decodes(self, waiting: Sequence[Ticket]) -> bool:
+        import random  # only a failure needs it, so a cold start does not pay for it
+
+        if not (self._strikes and 0 < self._witness < len(waiting)):
+            self._witness = random.randrange(1, len(waiting))
+        if not self._decoder.decodes(waiting[self._witness].message):
+            self._witness = -1
+        return self._witness > 0
+
+    def end(self) -> None:
+        self._stuck = None
+        self._counters.codec_unavailable = self.wants_witnesses = False

@@ -1,0 +1,71 @@
+"""Noticing a batch that hangs, and giving back the work that waits behind it."""
+
+import asyncio
+
+from headrace._engine.batch import Batch
+from headrace._engine.entry import ids_of
+from headrace._log import list_ids, logger
+from headrace._sources.broker.in_hand import InHand
+
+_LONG = 30.0
+
+
+class Watchdog:
+    def __init__(self, in_hand: InHand) -> None:
+        self._in_hand = in_hand
+        self._dispatcher = in_hand.dispatcher
+        # After one lease, other workers would have had these messages if this one had died.
+        self._lease = in_hand.subscription.limits.lease
+        self._long = min(self._lease or _LONG, _LONG)
+        self._timer: asyncio.TimerHandle | None = None
+        self._logged: set[Batch] = set()
+        self._stalled = False
+
+    def watch(self) -> None:
+        """A batch starts."""
+        if self._timer is None:
+            self._timer = self._dispatcher.host.loop.call_later(self._long, self._check)
+
+    def long_batches(self) -> list[Batch]:
+        began_by = self._dispatcher.now() - self._long + 1e-6
+        return [batch for batch in self._dispatcher.running() if batch.slot.began <= began_by]
+
+    def is_stalled(self) -> bool:
+        """Every slot hangs, so the channel wants no more messages."""
+        if self._stalled:
+            self._stalled = len(self.long_batches()) >= self._dispatcher.holds.concurrency
+        return self._stalled
+
+    def _check(self) -> None:
+        dispatcher, long = self._dispatcher, self.long_batches()
+        self._timer = None
+        if running := dispatcher.running():
+            young = [batch.slot.began for batch in running if batch not in long]
+            due = min(young, default=dispatcher.now()) + self._long
+            self._timer = dispatcher.host.loop.call_at(due, self._check)
+        self._log(long)
+        holds = dispatcher.holds
+        if self._lease and len(long) >= holds.concurrency and not holds.placed:
+            self._stalled = True
+            self.give_back()
+        dispatcher.changed()
+
+    def give_back(self) -> None:
+        self._in_hand.give_back_unstarted(self._in_hand.polls.seconds_left(), sparing=True)
+
+    def _log(self, long: list[Batch]) -> None:
+        options, now = self._dispatcher.options, self._dispatcher.now()
+        overdue = {batch for batch in long if now - batch.slot.began > (options.timeout or 0)}
+        for batch in overdue - self._logged:
+            logger.warning(
+                "channel %r: a batch has run for %.0f s (ids %s); %s",
+                options.name,
+                now - batch.slot.began,
+                list_ids(ids_of(batch.entries)),
+                "it is past its timeout" if options.timeout else "timeout= would limit that",
+            )
+        self._logged = overdue
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
