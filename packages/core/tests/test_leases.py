@@ -148,7 +148,7 @@ async def test_a_message_that_is_settled_during_an_extend_is_not_reported_as_los
             await asyncio.sleep(2)
 
     def behave(batch, context):
-        return asyncio.sleep(50) if batch == [2] else extending.wait()
+        return asyncio.sleep(25) if batch == [2] else extending.wait()
 
     queue.fault = extend_slowly
     async with Probe(behave, transport=queue, concurrency=3).app:

@@ -1,5 +1,5 @@
 import pytest
-from simulator.hosts import simulate
+from simulator.seeds import simulate
 
 from headrace._calling.context import CallContext
 from headrace._engine.batch import Batch

@@ -6,6 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from headrace import TransportError
+from headrace.ports import Delivery
 
 _CALLS = ("receive", "receive_within", "ack", "release", "extend", "ping")
 
@@ -19,6 +20,7 @@ class Line:
         self._up = asyncio.Event()
         self._up.set()
         self._silent = False
+        self.delivered_bytes = 0
 
     def cut(self, *, silently=False):
         """Calls fail from now on. If `silently`, they hang instead, and fail when it is mended."""
@@ -41,7 +43,7 @@ class Line:
         if self._up.is_set():
             self._calls.add(call := asyncio.create_task(method(*arguments)))
             try:
-                return await call
+                return self._count(await call)
             except asyncio.CancelledError:
                 if asyncio.current_task().cancelling():
                     raise
@@ -50,3 +52,8 @@ class Line:
         if self._silent:
             await self._up.wait()
         raise TransportError("the line is cut")
+
+    def _count(self, reply):
+        bodies = [each.body for each in reply or () if isinstance(each, Delivery)]
+        self.delivered_bytes += sum(map(len, bodies))
+        return reply

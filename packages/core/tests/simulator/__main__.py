@@ -1,7 +1,7 @@
 import argparse
 import traceback
 
-from simulator.hosts import simulate
+from simulator.seeds import simulate
 
 parser = argparse.ArgumentParser(
     prog="simulate", description="Check the guarantees over many seeds."

@@ -1,8 +1,6 @@
 """One run under each host, and the checks that are made after it."""
 
 import asyncio
-import logging
-import random
 from contextlib import suppress
 
 from kit.apps import invoke, other_tasks
@@ -15,28 +13,12 @@ from headrace import (
     SendError,
     ShutdownTimeoutError,
 )
-from headrace_conformance.clock import virtual_clock
 from simulator.items import Job, name_of, names_among, names_in
 from simulator.leases import check_leases
-from simulator.scenario import Scenario
 from simulator.world import World
 
 
-def simulate(seed):
-    """Gives the trace of handler calls. Raises if a guarantee was broken."""
-    random.seed(seed)  # the app's jitter
-    scenario = Scenario(seed)
-    logging.disable()
-    try:
-        return virtual_clock(_run)(scenario)
-    except Exception as error:
-        error.add_note(f"Replay it with: ./ci/hatch run simulate --seed {seed}\n{scenario}")
-        raise
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-async def _run(scenario):
+async def run(scenario):
     world = World(scenario)
     crashes = []
     asyncio.get_running_loop().set_exception_handler(lambda loop, context: crashes.append(context))

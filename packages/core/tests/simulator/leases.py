@@ -54,6 +54,7 @@ def check_leases(world, *, stopped_in_time):
     if stopped_in_time:
         kept = [message.id for message in queue.in_hand]
         world.expect(not kept, f"{kept} were neither acknowledged nor given back")
-    if scenario.nothing_fails and not scenario.stop_after:
+    # What waits behind a hung batch is given back, and so delivered again.
+    if scenario.nothing_fails and not (scenario.stop_after or scenario.time_spent_hanging):
         twice = [message.id for message in queue.messages if message.attempts > 1]
         world.expect(not twice, f"{twice} were delivered twice")

@@ -4,7 +4,7 @@ import json
 import math
 import random
 
-from headrace import CircuitBreaker, Parallel, Retry
+from headrace import Backoff, CircuitBreaker, Parallel, Retry
 from simulator.items import SPOILERS, Job
 
 # How long an item's misbehaviour lasts, in calls.
@@ -51,6 +51,9 @@ class Scenario:
             "breaker": CircuitBreaker(choice([1, 3]), choice([0.5, 4])) if chance(0.3) else None,
             "parallel": Parallel(choice([1, 2]), choice([1, 3])) if chance(0.25) else None,
             "max_restarts": 3 if chance(0.05) else None,
+            "capacity_bytes": choice([1, 40, 2**26, 2**26]),
+            "redelivery": choice([Backoff(), Backoff(first=0.6, longest=4)]),
+            "max_failure_pause": choice([0, 2, 10]),
         }
         if not brokered and chance(0.4):
             self.options["full_mode"] = choice(["drop_oldest", "drop_newest", "drop_write"])
