@@ -126,10 +126,10 @@ async def test_a_paused_worker_keeps_its_leases_and_shows_its_lag():
     orders = recording(handled)
     async with app_for(kinesis, store, orders, capacity=10) as app:
         app.control(orders).pause()
-        kinesis.put("s", *range(50))
+        kinesis.put("s", *range(50), age=3600)
         async with Worker(kinesis, store.store) as rival:
             assert await rival.watch(400) == []
-            assert app.health()["orders"].lag == pytest.approx(400, abs=3)
+            assert app.health()["orders"].lag == pytest.approx(3600, abs=60)
             app.control(orders).resume()
             await until(lambda: len(handled) == 50)
     assert handled == list(range(50))

@@ -15,6 +15,8 @@ class SqliteHarness(JobStoreHarness):
     name = "SQLite"
     capabilities = (
         JobStoreHarness.capabilities
+        | Capability.PING
+        | Capability.LEASED_AT
         | Capability.BYTE_BOUND
         | Capability.BYTE_BOUND_TAKES
         | Capability.DELIVERY_LIMIT

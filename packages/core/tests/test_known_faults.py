@@ -10,6 +10,7 @@ from kit.broker import Log, Queue, Stored, now
 
 from headrace import (
     App,
+    Backoff,
     ConfigurationError,
     SendError,
     ShutdownTimeoutError,
@@ -140,7 +141,6 @@ async def test_leases_prefetched_work_is_handled_once_by_two_workers():
 @virtual_clock
 async def test_leases_are_not_extended_after_settlement_nor_over_a_retry_delay():
     queue = Queue(lease=3).put(1, 2)
-    queue.messages[1].attempts = 6
 
     async def slow_extension(operation, ids):
         await asyncio.sleep(0.9 if operation == "extend" else 0)
@@ -150,7 +150,7 @@ async def test_leases_are_not_extended_after_settlement_nor_over_a_retry_delay()
         assert batch == [1]
 
     queue.fault = slow_extension
-    async with Probe(behave, transport=queue, concurrency=2).app:
+    async with Probe(behave, transport=queue, concurrency=2, redelivery=Backoff(64)).app:
         await asyncio.sleep(20)
     assert len(queue.called("extend")) == 1
     assert queue.messages[1].hidden_until > 64

@@ -187,21 +187,21 @@ async def test_a_release_blames_only_the_message_that_failed():
 @virtual_clock
 async def test_each_message_of_a_failed_batch_waits_as_long_as_its_own_deliveries_call_for():
     queue = Queue().put(1, 2)
-    queue.messages[1].attempts = 3
+    queue.messages[1].attempts = 1
     async with Probe(fails_on(1), transport=queue, batch_size=2).app:
         await asyncio.sleep(0.5)
-        assert queue.called("release") == [[("m0", 1.0), ("m1", 8.0)]]
+        assert queue.called("release") == [[("m0", 1.0), ("m1", 2.0)]]
 
 
 @virtual_clock
 async def test_the_messages_of_a_fifo_key_go_back_in_one_call_with_the_delay_of_the_first():
     queue = Queue(fifo=True, max_receipts=4).put(*"AAABBBCCC", key=first_letter)
-    queue.messages[0].attempts = 3
+    queue.messages[0].attempts = 1
     async with Probe(fails_on("A"), transport=queue, batch_size=9).app:
         await asyncio.sleep(0.5)
         assert sorted(queue.called("release")) == [
             [(f"m{first + n}", delay) for n in range(3)]
-            for first, delay in [(0, 8), (3, 1), (6, 1)]
+            for first, delay in [(0, 2), (3, 1), (6, 1)]
         ]
 
 

@@ -133,8 +133,10 @@ def test_two_channels_that_read_one_queue_get_a_warning(host):
 
 
 def test_two_groups_may_read_one_stream():
+    leases = MemoryStore()
+
     def stream(group):
-        return KinesisStream("events", group=group, leases=MemoryStore())
+        return KinesisStream("events", group=group, leases=leases)
 
     assert findings(stream("billing"), stream("shipping")) == []
     assert len(findings(stream("billing"), stream("billing"))) == 1

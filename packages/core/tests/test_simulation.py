@@ -1,3 +1,6 @@
+import asyncio
+import re
+
 import pytest
 from simulator.seeds import simulate
 
@@ -5,6 +8,11 @@ from headrace._calling.context import CallContext
 from headrace._engine.batch import Batch
 from headrace._engine.keyed_buffer import KeyedBuffer
 from headrace._send import queue
+from headrace._sources.broker import fetcher
+from headrace._sources.broker.byte_budget import ByteBudget
+from headrace._sources.broker.quarantine import Quarantine
+from headrace._sources.broker.returns import Returns
+from headrace._sources.broker.watchdog import Watchdog
 from headrace.ports import CommitTracker
 
 SEEDS = range(400)
@@ -59,6 +67,34 @@ def overlook_failed_entries(patch):
     patch.setattr(queue, "_send", optimistic)
 
 
+def suspect_no_message(patch):
+    patch.setattr(Quarantine, "screen", lambda quarantine, tickets: tickets)
+
+
+def forget_fifo_followers(patch):
+    patch.setattr(Returns, "expects_followers", lambda returns: False)
+
+
+def ignore_the_byte_bound(patch):
+    patch.setattr(ByteBudget, "fit", lambda budget, count, held, urgent: (count, 2**30))
+
+
+def overlook_a_hung_batch(patch):
+    patch.setattr(Watchdog, "give_back", lambda watchdog: None)
+
+
+def never_ping(patch):
+    patch.setattr(fetcher, "keep_pinging", lambda *arguments: asyncio.sleep(0))
+
+
+def failures():
+    for seed in SEEDS:
+        try:
+            simulate(seed)
+        except AssertionError as error:
+            yield "\n".join([str(error), *error.__notes__])
+
+
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
@@ -66,10 +102,13 @@ def overlook_failed_entries(patch):
         (free_keys_early, "shares a key"),
         (commit_the_latest_record, "acknowledged unhandled"),
         (overlook_failed_entries, "acknowledged unhandled|reported accepted"),
+        (suspect_no_message, "died, and not"),
+        (forget_fifo_followers, "died, and not"),
+        (ignore_the_byte_bound, "bytes were held"),
+        (overlook_a_hung_batch, "stayed behind the hung batch"),
+        (never_ping, "and not 'reconnecting'"),
     ],
 )
 def test_a_planted_bug_is_found_and_its_seed_is_named(plant, symptom, monkeypatch):
     plant(monkeypatch)
-    with pytest.raises(AssertionError, match=rf"(?s)({symptom}).*simulate --seed \d+"):
-        for seed in SEEDS:
-            simulate(seed)
+    assert any(re.search(rf"(?s)({symptom}).*simulate --seed \d+", each) for each in failures())

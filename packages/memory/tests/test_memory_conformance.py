@@ -18,6 +18,8 @@ class MemoryHarness(JobStoreHarness):
     name = "Memory"
     capabilities = (
         JobStoreHarness.capabilities
+        | Capability.PING
+        | Capability.LEASED_AT
         | Capability.BYTE_BOUND
         | Capability.BYTE_BOUND_TAKES
         | Capability.DELIVERY_LIMIT

@@ -48,8 +48,6 @@ class JobStoreHarness(StoreHarness, Harness, ABC):
         | Capability.FREE_RELEASE
         | Capability.LEASES
         | Capability.FENCING
-        | Capability.PING
-        | Capability.LEASED_AT
     )
 
     def transport(self, destination: Destination) -> Any:

@@ -2,8 +2,8 @@
 
 import asyncio
 import json
+import math
 
-from kit.broker import now
 from kit.redrive import RedrivenQueue
 
 from headrace.ports import Outgoing
@@ -13,8 +13,9 @@ from headrace_memory import MemoryStore
 class Backlog:
     async def drained(self, within):
         """Whether every message was acknowledged or given up in time."""
-        deadline = now() + within
-        while await self.unsettled() and now() < deadline:
+        for _ in range(math.ceil(within)):
+            if not await self.unsettled():
+                return True
             await asyncio.sleep(1)
         return not await self.unsettled()
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from headrace._engine.tasks import Tasks
+from headrace._engine.watch import until
 from headrace._errors import TransportError
 from headrace._sources.broker.byte_budget import ByteBudget
 from headrace._sources.broker.in_hand import InHand
@@ -16,6 +17,7 @@ from headrace.ports import ByteBounded, Delivery, Ordering, Pingable
 
 # An adapter whose receive does not wait must not make the loop spin.
 _SHORTEST_EMPTY_POLL = 0.05
+_WAIT_FOR_POLLS = 1.0
 _WITNESSES = 10
 
 
@@ -97,6 +99,9 @@ class Fetcher:
             return
         self.prefetch.polled(poll.messages, len(deliveries))
         self._take_in(deliveries)
+        if self._stopped:
+            await self._give_back_late_arrivals()
+            return
         early = poll.began + _SHORTEST_EMPTY_POLL - self._loop.time()
         if not deliveries and early > 0 and self._resting is None:
             self._rest(early)
@@ -117,11 +122,17 @@ class Fetcher:
         tickets = in_hand.hold(deliveries)
         self._budget.answered(tickets)
         in_hand.intake.waiting += tickets if self._stopped else self._quarantine.screen(tickets)
-        if self._stopped:
-            in_hand.give_back_unstarted(in_hand.polls.seconds_left())
-        elif self.watchdog.is_stalled():
+        if self.watchdog.is_stalled() and not self._stopped:
             self.watchdog.give_back()
         in_hand.intake.advance()
+
+    async def _give_back_late_arrivals(self) -> None:
+        """Another open poll would bring them straight back. Under a backlog it ends at once."""
+        in_hand = self.in_hand
+        if in_hand.polls.seconds_left():
+            async with until(self._loop.time() + _WAIT_FOR_POLLS):
+                await self._dispatcher.watch.until(lambda: not in_hand.polls)
+        in_hand.give_back_unstarted(in_hand.polls.seconds_left())
 
     def _failed(self, poll: Poll, error: Exception) -> None:
         if self._stopped:

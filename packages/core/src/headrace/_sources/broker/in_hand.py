@@ -150,7 +150,11 @@ class InHand:
             self.acks.add(_without_bodies(handled) if freed > _LARGE_BODY else handled)
         for tickets in going_back.values():
             # One delay and one call for a whole key, or its later messages could return first.
-            delay = self.returns.going_back(tickets, max(each.delay or 0 for each in tickets))
+            longest, lapsed = (
+                max(each.delay or 0 for each in tickets),
+                self._leases.expired(tickets),
+            )
+            delay = self.returns.going_back(tickets, longest, lapsed=bool(lapsed))
             for ticket in tickets:
                 ticket.delay = delay
             self._leases.drop(tickets)

@@ -34,9 +34,12 @@ class Returns:
         self._failed: dict[str, int] = {}
         self._followers: dict[str | None, _Followers] = {}
 
-    def going_back(self, group: list[Ticket], delay: float) -> float:
-        """Note a message and any later ones of its key. Gives the delay to release them with."""
-        if any(ticket.error is not None for ticket in group):
+    def going_back(self, group: list[Ticket], delay: float, *, lapsed: bool) -> float:
+        """Note a message and any later ones of its key. Gives the delay to release them with.
+
+        A failure that outlasted the lease is no ordinary one: it may have blocked the worker.
+        """
+        if not lapsed and any(ticket.error is not None for ticket in group):
             self._failed.update((ticket.message.id, ticket.message.attempt) for ticket in group)
             while len(self._failed) > _REMEMBERED:
                 del self._failed[next(iter(self._failed))]
