@@ -27,7 +27,9 @@ class CodecOutage:
     def next_try(self, waiting: Sequence[Ticket], error: Exception) -> float | None:
         """Seconds until the first message is tried again. None if it is itself at fault."""
         first = waiting[0]
-        if first.message.id in self._blamed:  # it has come back, perhaps with no witness left
+        if first.message.attempt == 1:  # a writer may use an id again
+            self._blamed.pop(first.message.id, None)
+        elif first.message.id in self._blamed:  # it has come back, perhaps with no witness left
             return None
         if first is not self._stuck:
             self._stuck, self._tries, self._strikes = first, 0, 0
