@@ -28,7 +28,7 @@ def server(request):
 
 @pytest.fixture
 def make_queue(server, request, tmp_path):
-    """`make_queue(lease=30, max_deliveries=5)`. The lease is in whole seconds."""
+    """`make_queue(lease=30, max_deliveries=5)`. The lease is whole seconds. SQS takes `fifo`."""
     with ExitStack() as cleanup:
         if server == "sqlite":
             make = partial(JobQueue, f"sqlite:///{tmp_path}/jobs.db")
@@ -40,7 +40,7 @@ def make_queue(server, request, tmp_path):
         else:
             client = request.getfixturevalue("localstack").client("sqs")
             make = partial(RedrivenQueue, client, cleanup)
-        yield lambda lease=30, max_deliveries=5: make(lease, max_deliveries)
+        yield lambda lease=30, max_deliveries=5, **more: make(lease, max_deliveries, **more)
 
 
 @pytest.fixture
@@ -100,16 +100,21 @@ class Processes:
         def launch():
             environment = os.environ | given
             child = child_process(program, command, stop_signal=signal.SIGKILL, env=environment)
-            return self._cleanup.enter_context(child)
+            run = self._cleanup.enter_context(child)
+            self._cleanup.callback(lambda: print(run.output()))  # pytest shows it on a failure
+            return run
 
         self._started.append(process := Process(launch, supervised))
-        self._cleanup.callback(lambda: print(process.output()))  # pytest shows it on a failure
         return process
 
     def noted(self, topic):
         """The values that the programs have passed to `rig.note` under this topic."""
         *whole_lines, _ = self._journal.read_text().split("\n")
         return [value for each, value in map(json.loads, whole_lines) if each == topic]
+
+    def health(self):
+        """What `rig.keep_noting_health` noted last."""
+        return [{"state": None}, *self.noted("health")][-1]
 
     def until(self, condition, timeout=60):
         deadline = time.monotonic() + timeout

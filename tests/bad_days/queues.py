@@ -55,11 +55,12 @@ class JobQueue(Queue):
 class RedrivenQueue(Queue):
     """An SQS queue, and the dead-letter queue of its redrive policy."""
 
-    def __init__(self, client, cleanup, lease, max_deliveries):
+    def __init__(self, client, cleanup, lease, max_deliveries, fifo=False):
         self._client, self._cleanup, self._dead = client, cleanup, []
-        self.name = f"test-{uuid.uuid4().hex}"
-        self.address = {"name": self.name}
-        self._dead_url = self._create(f"{self.name}-dead")
+        self._kind = {"FifoQueue": "true"} if fifo else {}
+        self.name = f"test-{uuid.uuid4().hex}{'.fifo' if fifo else ''}"
+        self.address = {"name": self.name, "endpoint": client.meta.endpoint_url}
+        self._dead_url = self._create(f"dead-{self.name}")
         arn = self._attributes(self._dead_url)["QueueArn"]
         policy = json.dumps({"deadLetterTargetArn": arn, "maxReceiveCount": max_deliveries})
         self.url = self._create(self.name, VisibilityTimeout=str(lease), RedrivePolicy=policy)
@@ -73,10 +74,15 @@ class RedrivenQueue(Queue):
         while messages := self._client.receive_message(
             QueueUrl=self._dead_url, MaxNumberOfMessages=10, VisibilityTimeout=3600
         ).get("Messages"):
-            self._dead += [message["Body"].encode() for message in messages]
+            for message in messages:  # one left in flight would hide the rest of its FIFO group
+                self._dead.append(message["Body"].encode())
+                self._client.delete_message(
+                    QueueUrl=self._dead_url, ReceiptHandle=message["ReceiptHandle"]
+                )
         return list(self._dead)
 
     def _create(self, name, **attributes):
+        attributes |= self._kind
         url = self._client.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
         self._cleanup.callback(self._client.delete_queue, QueueUrl=url)
         return url
