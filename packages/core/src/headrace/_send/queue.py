@@ -151,8 +151,12 @@ class SendQueue:
                 self._enqueue(parcel, *self._link)
 
     async def _deliver(self, parcels: list[Parcel], sender: Sender, packer: Packer) -> None:
-        for attempt in range(1, _ATTEMPTS + 1):
+        attempt = 0
+        while True:
             outcomes, cause = await _send_in_parts(sender, parcels, packer.size)
+            # Parts grow until one fails, so a slow link would use up attempts while it works.
+            if cause is None or None not in outcomes:
+                attempt += 1
             again = []
             broken = set()
             for parcel, outcome in zip(parcels, outcomes, strict=True):
