@@ -144,13 +144,14 @@ async def test_a_failed_poll_clears_though_the_channel_is_too_busy_to_poll_again
 async def test_answered_pings_do_not_hide_polls_that_keep_failing():
     async def fail_to_receive(operation, argument):
         if operation == "receive":
+            await asyncio.sleep(2)
             raise TransportError("throttled")
 
     queue = RedrivenQueue()
     queue.fault = fail_to_receive
     probe = Probe(transport=queue)
     async with probe.app:
-        await asyncio.sleep(1)
+        await asyncio.sleep(3)
         assert await states_during(probe, 200) == {"reconnecting"}
 
 
