@@ -128,3 +128,14 @@ def test_a_commit_that_the_system_refuses_is_not_reported_accepted(sqlite_url, s
     assert "space" in error
     assert sql(sqlite_url, "SELECT count(*) FROM headrace_jobs") == [(int(accepted),)]
     assert int(accepted) > 0
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+async def test_a_ping_tells_that_the_open_file_is_gone(tmp_path, sqlite_url, replaced):
+    async with SqlStore(sqlite_url) as store:
+        await store.ping()
+        (tmp_path / "jobs.db").unlink()
+        if replaced:
+            (tmp_path / "jobs.db").touch()
+        with pytest.raises(TransportError, match="deleted or replaced"):
+            await store.ping()

@@ -213,3 +213,38 @@ async def test_in_lambda_a_record_that_keeps_raising_while_others_decode_fails_a
     assert await probe.invoke(source.event()) == {"unacked": []}
     await probe.app.aclose()
     assert ([letter.body for letter in letters], len(probe.handled)) == ([b"b4"], len(WORDS) - 1)
+
+
+@pytest.mark.parametrize("bound", [{"capacity_bytes": 2}, {"capacity": 1}])
+@virtual_clock
+async def test_a_raising_message_that_fills_a_bound_does_not_stop_the_channel(bound):
+    store, letters = MemoryStore(), Letters()
+    await store.put_jobs("jobs", [Outgoing(word.encode()) for word in ["bad", *WORDS]])
+    codec = Registry(MemoryError(), cursed=["bad"])
+    probe = Probe(transport=store.queue("jobs"), codec=codec, dead_letter=letters, **bound)
+    async with probe.app:
+        await asyncio.sleep(10)
+    assert (probe.handled, [letter.body for letter in letters]) == (WORDS, [b"bad"])
+
+
+@virtual_clock
+async def test_a_run_of_raising_messages_holds_the_others_up_only_once():
+    cursed, letters = [f"x{number}" for number in range(20)], Letters()
+    queue = holding(RedrivenQueue(), [*cursed, *WORDS])
+    probe = Probe(transport=queue, codec=Registry(cursed=cursed), dead_letter=letters)
+    async with probe.app:
+        await queue.emptied(within=20)
+    assert (probe.handled, len(letters)) == (WORDS, 20)
+
+
+@pytest.mark.parametrize("body", ["a1", "a1 a2"])
+@virtual_clock
+async def test_a_logs_blamed_record_is_handled_once_it_decodes(body):
+    log, codec = holding(Log(), [body, "b1", "a3"]), Registry(cursed=["a1"])
+    probe = Probe(transport=log, codec=codec)
+    async with probe.app:
+        await asyncio.sleep(10)
+        assert probe.handled == ["b1"]
+        codec.cursed = ()
+        await log.emptied(within=60)
+    assert probe.handled == ["b1", *body.split(), "a3"]

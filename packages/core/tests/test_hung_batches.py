@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 import pytest
-from kit.apps import Probe, first_letter, takes
+from kit.apps import Probe, Words, first_letter, takes
 from kit.broker import Log, Queue, now
 from kit.redrive import RedrivenQueue
 
@@ -224,3 +224,55 @@ async def test_a_long_batch_within_its_timeout_is_not_logged(caplog):
     async with Probe(takes(200), transport=queue, timeout=300).app:
         await queue.emptied()
     assert caplog.messages == []
+
+
+async def store_with(count):
+    store = MemoryStore()
+    await store.put_jobs("jobs", [Outgoing(b"%d" % number) for number in range(count)])
+    return store
+
+
+@virtual_clock
+async def test_the_jobs_of_a_hung_key_go_back_even_though_a_slot_is_free():
+    store = await store_with(2000)
+    probe = Probe(hangs_on(50), transport=store.queue("jobs"), key=lambda n: "k", concurrency=2)
+    async with probe.app:
+        await asyncio.sleep(100)
+        assert (await store.counts())["jobs"].leased == 1
+        await asyncio.sleep(HANG)
+    assert sorted(probe.handled) == list(range(2000))
+
+
+@virtual_clock
+async def test_one_hung_key_does_not_stop_a_worker_that_has_room_for_others():
+    queue = Queue().put("A1", "A2")
+    probe = Probe(hangs_on("A1"), transport=queue, key=first_letter, concurrency=2)
+    async with probe.app:
+        await asyncio.sleep(100)
+        queue.put("B1")
+        await asyncio.sleep(1)
+        assert probe.handled == ["B1"]
+        await queue.emptied()
+
+
+@virtual_clock
+async def test_work_goes_back_when_a_slowed_channels_trial_batch_hangs():
+    async def behave(batch, context):
+        await hangs_on(8)(batch, context)
+        assert not 5 <= batch[0] < 8
+
+    store = await store_with(1000)
+    probe = Probe(behave, transport=store.queue("jobs"))
+    async with probe.app:
+        await asyncio.sleep(100)
+        assert (probe.health.state, (await store.counts())["jobs"].leased) == ("failing", 1)
+        await asyncio.sleep(HANG)
+
+
+@virtual_clock
+async def test_the_other_items_of_the_hung_message_stay():
+    queue = Queue().put(b"a b c")
+    probe = Probe(hangs_on("b"), transport=queue, codec=Words())
+    async with probe.app:
+        await queue.emptied()
+    assert probe.handled == ["a", "b", "c"]

@@ -196,3 +196,17 @@ async def test_a_ping_that_hangs_holds_up_no_shutdown_and_the_next_start_is_heal
     assert (now(), other_tasks()) == (pytest.approx(30), set())
     async with probe.app:
         assert probe.health.state == "running"
+
+
+@virtual_clock
+async def test_an_outage_between_two_pings_clears_under_a_poll_that_never_ends():
+    line = await line_to("jobs", [])
+    probe = Probe(consumer=line)
+    async with probe.app:
+        await asyncio.sleep(1)
+        line.cut()
+        await asyncio.sleep(3)
+        assert probe.health.state == "reconnecting"
+        line.mend()
+        await asyncio.sleep(30)
+        assert probe.health.state == "running"

@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 from kit.apps import Letters, Probe, fails_on
 from kit.broker import Log, Queue, now
+from kit.redrive import RedrivenQueue
 
 from headrace import Backoff, CircuitBreaker, ConfigurationError, Retry
 from headrace.ports import Outgoing
@@ -288,3 +289,35 @@ async def test_the_end_of_a_pause_does_not_resume_a_channel_that_the_user_paused
 def test_a_max_failure_pause_that_is_no_duration_is_refused(value):
     with pytest.raises(ConfigurationError, match="max_failure_pause"):
         Probe(max_failure_pause=value)
+
+
+@pytest.mark.parametrize("backlog", [40, 200])
+@virtual_clock
+async def test_a_backlog_of_one_or_two_batches_survives_an_outage(backlog):
+    store = await store_with(backlog)
+    probe = Probe(down(until=40), transport=store.queue("jobs"), batch_size=100)
+    async with probe.app:
+        await asyncio.sleep(30)
+        assert probe.health.state == "failing"
+        await asyncio.sleep(60)
+    assert sorted(probe.handled) == list(range(backlog))
+
+
+@pytest.mark.parametrize("fifo", [False, True])
+@virtual_clock
+async def test_the_untried_rest_of_a_slowed_batch_keeps_its_deliveries(fifo):
+    queue = RedrivenQueue(fifo=fifo).put(*range(10), key=str)
+    probe = Probe(down(until=40), transport=queue, batch_size=10)
+    async with probe.app:
+        await queue.emptied()
+    assert sorted(probe.handled) == list(range(10))
+    assert queue.dead == queue.lapsed == []
+
+
+@virtual_clock
+async def test_a_shutdown_gives_back_the_untried_rest_of_a_slowed_batch():
+    queue = RedrivenQueue().put(*range(10))
+    async with Probe(down(), transport=queue, batch_size=10).app:
+        await asyncio.sleep(3.5)
+        assert queue.in_hand
+    assert not queue.in_hand

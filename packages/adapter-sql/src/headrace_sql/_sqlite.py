@@ -3,17 +3,19 @@
 import asyncio
 import functools
 import itertools
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
 from headrace import ConfigurationError, HeadraceError, TransportError
 from headrace.ports import JobWatchers
 from headrace_sql import _schema
 from headrace_sql._database import PARAMETER, Dialect, Rows, Statement
+from headrace_sql._statements import PING
 
 T = TypeVar("T")
 
@@ -53,6 +55,7 @@ class Sqlite:
         self._watchers = watchers
         self._thread = ThreadPoolExecutor(1, "headrace-sqlite")
         self._connection: sqlite3.Connection | None = None
+        self._file: os.stat_result | None = None
 
     async def open(self) -> None:
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
@@ -131,6 +134,17 @@ class Sqlite:
                 if not self._check_format():
                     for sql in _schema.CREATE_TABLES:
                         self._fetch(_DIALECT.render(sql))
+        self._file = os.stat(self._path)
+
+    def _check_file(self) -> None:
+        """SQLite goes on using a file that was deleted, which no other process can then open."""
+        with suppress(FileNotFoundError):
+            if self._file is None or os.path.samestat(self._file, os.stat(self._path)):
+                return
+        raise TransportError(
+            f"{self._label} was deleted or replaced while it was open; restart this process",
+            retryable=True,
+        )
 
     def _check_format(self) -> bool:
         if found := self._fetch("SELECT 1 FROM sqlite_master WHERE name = 'headrace_format'"):
@@ -150,6 +164,8 @@ class Sqlite:
                 time.sleep(0.01)
 
     def _execute(self, statement: Statement, given: Rows, arguments: Mapping[str, Any]) -> Rows:
+        if statement is PING:
+            self._check_file()
         sql, names = _render(statement)
         if given:
             row = f"({', '.join('?' * len(statement.given))})"

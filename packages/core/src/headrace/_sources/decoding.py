@@ -1,6 +1,7 @@
 """From a delivery to entries. A message that cannot be decoded becomes one bad entry."""
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 from headrace._checks import key_of
@@ -82,6 +83,13 @@ class Decoder:
                 entry.alone = True
         return entries
 
+    def again(self, entry: Entry) -> list[Entry] | None:
+        """The entries of a message that was blamed for an outage's error, if it decodes now."""
+        if entry.undecodable is not None and _is_outage(entry.undecodable.__cause__):
+            with suppress(CodecUnavailable):
+                return self.entries(entry.message, entry.ticket)
+        return None
+
     def decodes(self, message: Delivery) -> bool:
         try:
             self._decode(message.body, message.headers)
@@ -100,7 +108,7 @@ class Decoder:
         return entry
 
 
-def _is_outage(error: Exception) -> bool:
+def _is_outage(error: BaseException | None) -> bool:
     if isinstance(error, TransportError):
         return error.retryable
     return isinstance(error, ConnectionError | TimeoutError | MemoryError)

@@ -6,6 +6,7 @@ from operator import attrgetter
 from headrace._engine.batch import Batch
 from headrace._engine.dispatcher import Step
 from headrace._engine.entry import Entry, failed
+from headrace._engine.holds import Hold
 from headrace._engine.isolation import call_isolated
 from headrace._engine.key_order import Stops, hold_back
 from headrace._engine.verdict import AGAIN, Verdict
@@ -42,6 +43,8 @@ def in_rounds(run: Step, dead_letters: DeadLetters | None) -> Step:
                 await run(batch.part(entries))
                 await bury(batch, entries)
                 waiting.extendleft(reversed(hold_back(entries, stops)))
+                if Hold.SLOWED in batch.slot.holds.placed:  # the source keeps the rest for later
+                    return
 
     return step
 

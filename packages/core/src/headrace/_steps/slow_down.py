@@ -14,7 +14,7 @@ from headrace._engine.holds import Hold, Holds
 from headrace._engine.verdict import DONE
 from headrace._log import logger
 
-_FAILED_CALLS = 3
+_CAUSES = 3
 _FIRST_PAUSE = 0.1
 
 
@@ -23,10 +23,9 @@ class SlowDown:
         self._inner = inner
         self._longest = longest
         self._running = 0
-        self._calls = 0
-        """Failed since the last success, each with a message that had not failed before it."""
+        self._causes: list[set[str]] = []
+        """It would take one bad message in each of these sets of ids to explain the failures."""
 
-        self._failed: set[str] = set()
         self._pauses = 0
         self._paused_until = -math.inf
 
@@ -41,18 +40,20 @@ class SlowDown:
         finally:
             self._running -= 1
         if batch.passed or any(entry.verdict.fate is DONE for entry in batch.entries):
-            if self._calls:
+            if self._causes:
                 self._recover(batch)
         elif telling := [entry for entry in failed(batch.entries) if _tells_of_outage(entry)]:
-            self._count(telling)
-            if self._calls >= _FAILED_CALLS and after_pause and pauses == self._pauses:
+            self._explain({entry.message.id for entry in telling})
+            if len(self._causes) >= _CAUSES and after_pause and pauses == self._pauses:
                 self._pause(batch)
 
-    def _count(self, entries: list[Entry]) -> None:
-        ids = {entry.message.id for entry in entries}
-        if self._calls < _FAILED_CALLS and not ids <= self._failed:
-            self._calls += 1
-            self._failed |= ids
+    def _explain(self, ids: set[str]) -> None:
+        for cause in self._causes:
+            if not cause.isdisjoint(ids):
+                cause &= ids
+                return
+        if len(self._causes) < _CAUSES:
+            self._causes.append(ids)
 
     def _pause(self, batch: Batch) -> None:
         holds = batch.slot.holds
@@ -76,8 +77,8 @@ class SlowDown:
         if self._pauses:
             logger.info("channel %r: back at full speed", batch.slot.counters.channel)
             batch.slot.holds.lift(Hold.SLOWED)
-        self._calls = self._pauses = 0
-        self._failed.clear()
+        self._pauses = 0
+        self._causes.clear()
 
 
 def _tells_of_outage(entry: Entry) -> bool:

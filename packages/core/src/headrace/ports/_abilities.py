@@ -20,8 +20,8 @@ class Pingable(Protocol):
     async def ping(self) -> None:
         """Make one cheap request, and raise `TransportError` if the server cannot be reached.
 
-        Core calls this when it has not heard from the server for a while, and cancels a call that
-        takes too long. It may run beside any other call.
+        Core calls this about every 20 s, and cancels a call that takes too long. It may run beside
+        any other call.
         """
 
 

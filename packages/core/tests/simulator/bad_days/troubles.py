@@ -79,9 +79,8 @@ async def a_message_fails_every_batch_that_it_is_in(fleet):
 @trouble
 async def the_handlers_database_is_down(fleet):
     day = fleet.day
-    day.options["batch_size"] = min(5, day.options["batch_size"])
     day.keys = [chr(0x100 + number) for number in range(200)]
-    await fleet.put(day.orders(200))
+    await fleet.put(day.orders(day.random.choice([50, 200])))
     back_at = day.random.uniform(20, 40)
 
     async def behave(worker, names):

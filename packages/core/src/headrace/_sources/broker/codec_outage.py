@@ -19,7 +19,8 @@ class CodecOutage:
         self._counters = counters
         self._stuck: Ticket | None = None
         self._tries = self._strikes = 0
-        self._witness = -1
+        self._in_a_run = False
+        self._witness: Ticket | None = None
         self._blamed: dict[str, None] = {}
         self.wants_witnesses = False
         """None of the messages in hand is known to decode, so one more poll is worth making."""
@@ -38,10 +39,13 @@ class CodecOutage:
         witnessed = len(waiting) > 1 and self._witness_decodes(waiting)
         self._counters.codec_unavailable = self.wants_witnesses = not witnessed
         if not witnessed:
+            self._in_a_run = False
             return backoff(self._tries, _FIRST_WAIT, _LONGEST_WAIT)
         self._strikes += 1
         if self._strikes < STRIKES:
-            return backoff(self._strikes, _FIRST_WAIT, _LONGEST_WAIT)
+            # A run of such messages must not hold up the others for seconds each.
+            return 0 if self._in_a_run else backoff(self._strikes, _FIRST_WAIT, _LONGEST_WAIT)
+        self._in_a_run = True
         self._blamed[first.message.id] = None
         if len(self._blamed) > _REMEMBERED:
             del self._blamed[next(iter(self._blamed))]
@@ -50,12 +54,13 @@ class CodecOutage:
     def _witness_decodes(self, waiting: Sequence[Ticket]) -> bool:
         import random  # only a failure needs it, so a cold start does not pay for it
 
-        if not (self._strikes and 0 < self._witness < len(waiting)):
-            self._witness = random.randrange(1, len(waiting))
-        if not self._decoder.decodes(waiting[self._witness].message):
-            self._witness = -1
-        return self._witness > 0
+        witness = self._witness
+        if witness is None or witness is waiting[0] or witness not in waiting:
+            witness = waiting[random.randrange(1, len(waiting))]
+        self._witness = witness if self._decoder.decodes(witness.message) else None
+        return self._witness is not None
 
     def end(self) -> None:
-        self._stuck = None
+        self._stuck = self._witness = None
+        self._in_a_run = False
         self._counters.codec_unavailable = self.wants_witnesses = False

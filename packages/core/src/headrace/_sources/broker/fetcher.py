@@ -18,6 +18,7 @@ from headrace.ports import ByteBounded, Delivery, Ordering, Pingable
 # An adapter whose receive does not wait must not make the loop spin.
 _SHORTEST_EMPTY_POLL = 0.05
 _WAIT_FOR_POLLS = 1.0
+_POLL_FAILS_WITHIN = 10.0
 _WITNESSES = 10
 
 
@@ -36,7 +37,7 @@ class Fetcher:
         self._budget = ByteBudget(capacity, in_hand.polls, exact=self._bounded is not None)
         # From half on, a log's adapter may hold a partition to its share, and deliver no more.
         self._full = capacity // 2 if subscription.limits.ordering is Ordering.LOG else capacity
-        self.watchdog = Watchdog(in_hand)
+        self.watchdog = Watchdog(in_hand, self._wants_no_more)
         self._quarantine = Quarantine(in_hand, self.watchdog, turn)
         self._loop = asyncio.get_running_loop()
         self._resting: asyncio.TimerHandle | None = None
@@ -65,6 +66,8 @@ class Fetcher:
         if in_hand.unsettled >= dispatcher.options.capacity:  # the broker is not taking acks
             return None
         slots, running = dispatcher.holds.limit, len(dispatcher.running())
+        if slots and not in_hand.polls and in_hand.intake.outage.wants_witnesses:
+            return self._poll_for_witnesses()
         if not slots or not (count := self._messages_wanted(slots, running)):
             return None
         if in_hand.returns.expects_followers():
@@ -72,14 +75,25 @@ class Fetcher:
         count, size = self._budget.fit(count, in_hand.intake.bytes, urgent=slots > running)
         return Poll(count, size, self._loop.time()) if count else None
 
+    def _poll_for_witnesses(self) -> Poll | None:
+        intake = self.in_hand.intake
+        intake.outage.wants_witnesses = False
+        room = self._dispatcher.options.capacity - len(intake.waiting)
+        count = min(room, _WITNESSES, self._subscription.limits.max_messages)
+        count, size = self._budget.fit(count, intake.bytes, urgent=True) if count > 0 else (0, 0)
+        if not count and len(intake.waiting) == 1:  # or it would stop the channel for ever
+            count, size = 1, 1
+        wanted = count and not self.watchdog.is_stalled()
+        return Poll(count, size, self._loop.time()) if wanted else None
+
+    def _wants_no_more(self) -> bool:
+        in_hand = self.in_hand
+        return not (in_hand.polls or in_hand.unsettled or self._resting or self._quarantine.active)
+
     def _messages_wanted(self, slots: int, running: int) -> int:
         intake, polls = self.in_hand.intake, self.in_hand.polls
         if self.watchdog.is_stalled():
             return 0
-        if intake.outage.wants_witnesses and not polls:
-            intake.outage.wants_witnesses = False
-            room = self._dispatcher.options.capacity - len(intake.waiting)
-            return max(0, min(room, _WITNESSES, self._subscription.limits.max_messages))
         if self._quarantine.active:
             return int(self._quarantine.wants_one and not polls)
         return 0 if intake.waiting else self.prefetch.wanted(slots, running, self.in_hand.buffer)
@@ -152,8 +166,10 @@ class Fetcher:
         self.fetch()
 
     def _on_ping(self, was_lost: bool) -> None:
-        # An answer to a ping does not show that polls work, so it counts only if none is to follow.
-        if not self.broken and (was_lost or not (self._resting or self.calls)):
+        # An answer to a ping does not show that polls work, so it counts only if none will tell.
+        recently = self._loop.time() - _POLL_FAILS_WITHIN
+        poll_will_tell = self._resting or any(each.began > recently for each in self.in_hand.polls)
+        if not self.broken and (was_lost or not poll_will_tell):
             self._dispatcher.counters.reconnecting = False
             if self._resting is not None:
                 self._resting.cancel()

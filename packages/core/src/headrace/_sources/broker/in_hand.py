@@ -14,7 +14,7 @@ from headrace._engine.entry import Entry, judge, unsettled
 from headrace._engine.holds import Hold
 from headrace._engine.key_order import Stops
 from headrace._engine.keyed_buffer import KeyedBuffer
-from headrace._engine.verdict import AGAIN, Verdict
+from headrace._engine.verdict import AGAIN, SKIPPED, UNTRIED, Verdict
 from headrace._errors import TransportError
 from headrace._log import describe, list_ids, logger
 from headrace._sources.broker.intake import Intake
@@ -101,19 +101,34 @@ class InHand:
         entries = batch.entries
         if self._ordering is Ordering.LOG and not batch.passed:
             entries = self._retry_later(batch)
-        elif not batch.passed and (stops := Stops.of(unsettled(entries))):
-            entries = entries + self.intake.remove(stops.blocks)
+        elif not batch.passed:
+            if Hold.SLOWED in self.dispatcher.holds.placed and not self._ending:
+                entries = self._keep_untried(batch)
+            if stops := Stops.of(unsettled(entries)):
+                entries = entries + self.intake.remove(stops.blocks)
         self._finish(entries)
         if self._ending:
             self.give_back_unstarted()
         elif not len(self.buffer) and not self.dispatcher.running():
             self.acks.flush()  # nothing in hand could fill the request
 
+    def _keep_untried(self, batch: Batch) -> list[Entry]:
+        """Keep what a slowed batch did not get to, at no cost in deliveries. Gives the rest."""
+        untried = {
+            entry: None
+            for entry in batch.entries
+            if entry.verdict in (SKIPPED, UNTRIED) and not entry.ticket.lost
+        }
+        stops = Stops.of(entry for entry in unsettled(batch.entries) if entry not in untried)
+        if kept := {entry: None for entry in untried if not stops.blocks(entry)}:
+            self.dispatcher.defer(batch, list(kept), 0)
+        return [entry for entry in batch.entries if entry not in kept]
+
     def _retry_later(self, batch: Batch) -> list[Entry]:
         """Keep each failed key of a log busy, to try its first record again. Gives the rest."""
         finished = []
         stuck: dict[Hashable, list[Entry]] = {}
-        for entry in batch.entries:
+        for entry in itertools.chain.from_iterable(map(self.intake.decode_again, batch.entries)):
             if entry.verdict.fate is AGAIN and not entry.ticket.lost:
                 stuck.setdefault(entry.order_key, []).append(entry)
             else:
@@ -192,7 +207,7 @@ class InHand:
         def revoked(entry: Entry) -> bool:
             return entry.message.partition in partitions
 
-        self._finish(self.intake.remove(revoked) + self.dispatcher.remove_deferred(revoked))
+        self._finish(self.intake.remove(revoked))
         running = [b for b in self.dispatcher.running() if any(map(revoked, b.entries))]
         for batch in running:
             for entry in filter(revoked, batch.entries):
@@ -219,12 +234,14 @@ class InHand:
             entry.ticket.lost = True
 
     def give_back_unstarted(self, delay: float = 0, *, sparing: bool = False) -> None:
-        """`sparing` keeps the messages that the broker would never deliver again."""
+        """`sparing` keeps the messages that have begun, or that would never be delivered again."""
         limits = self.subscription.limits
         last = limits.max_deliveries if sparing and not limits.free_releases else None
-        self.dispatcher.remove_deferred(lambda entry: True)
         # A FIFO key goes back whole, so what waits behind a running batch stays until that ends.
-        staying = {entry.order_key for entry in self._running_entries()} - {None}
+        running = self._running_entries()
+        staying = {entry.order_key for entry in running} - {None}
+        if sparing:
+            staying |= {entry.ticket for entry in running}
 
         def goes(entry: Entry) -> bool:
             if last is not None and entry.message.attempt >= last:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from headrace._engine.dispatcher import Dispatcher
 from headrace._engine.entry import Entry
 from headrace._engine.keyed_buffer import KeyedBuffer
+from headrace._engine.verdict import AGAIN, HANDLED
 from headrace._sources.broker.codec_outage import CodecOutage
 from headrace._sources.broker.ticket import Ticket
 from headrace._sources.decoding import CodecUnavailable, Decoder
@@ -97,9 +98,21 @@ class Intake:
             self.outage.end()
         self._dispatcher.changed()
 
+    def decode_again(self, entry: Entry) -> list[Entry]:
+        """A log never delivers a failed record again, so its codec gets another chance here."""
+        if entry.verdict.fate is not AGAIN or (entries := self._decoder.again(entry)) is None:
+            return [entry]
+        if not entries:
+            entry.verdict = HANDLED
+            return [entry]
+        entry.ticket.open = len(entries)
+        for each in entries:
+            each.number = entry.number
+        return entries
+
     def remove(self, unwanted: Callable[[Entry], bool]) -> list[Entry]:
         """Remove what has not started, in order. One entry stands in for an undecoded message."""
-        removed = self._buffer.remove(unwanted)
+        removed = self._dispatcher.remove_deferred(unwanted) + self._buffer.remove(unwanted)
 
         def sift(tickets: Iterable[Ticket]) -> list[Ticket]:
             kept = []

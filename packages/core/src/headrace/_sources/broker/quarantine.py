@@ -149,6 +149,7 @@ class Quarantine:
         return not (
             (self._running is not None and self._running.open)
             or self._intake.waiting
+            or self._dispatcher.deferred()
             or len(buffer) > buffer.parked_count
             or len(self._dispatcher.running()) > len(self._watchdog.long_batches())
             or in_hand.unsettled

@@ -1,9 +1,11 @@
 """Noticing a batch that hangs, and giving back the work that waits behind it."""
 
 import asyncio
+from collections.abc import Callable
 
 from headrace._engine.batch import Batch
 from headrace._engine.entry import ids_of
+from headrace._engine.holds import Hold
 from headrace._log import list_ids, logger
 from headrace._sources.broker.in_hand import InHand
 
@@ -11,15 +13,18 @@ _LONG = 30.0
 
 
 class Watchdog:
-    def __init__(self, in_hand: InHand) -> None:
+    def __init__(self, in_hand: InHand, wants_no_more: Callable[[], bool]) -> None:
+        """`wants_no_more` tells whether the fetcher has all that it may hold."""
         self._in_hand = in_hand
+        self._wants_no_more = wants_no_more
         self._dispatcher = in_hand.dispatcher
         # After one lease, other workers would have had these messages if this one had died.
         self._lease = in_hand.subscription.limits.lease
         self._long = min(self._lease or _LONG, _LONG)
         self._timer: asyncio.TimerHandle | None = None
         self._logged: set[Batch] = set()
-        self._stalled = False
+        self._stalled_by: list[Batch] = []
+        self._stalled_at_concurrency = 0
 
     def watch(self) -> None:
         """A batch starts."""
@@ -31,10 +36,13 @@ class Watchdog:
         return [batch for batch in self._dispatcher.running() if batch.slot.began <= began_by]
 
     def is_stalled(self) -> bool:
-        """Every slot hangs, so the channel wants no more messages."""
-        if self._stalled:
-            self._stalled = len(self.long_batches()) >= self._dispatcher.holds.concurrency
-        return self._stalled
+        """Hung batches keep all other work from starting, so the channel wants no more."""
+        if self._stalled_by and (
+            self._dispatcher.holds.concurrency > self._stalled_at_concurrency
+            or any(batch.slot.batch is not batch for batch in self._stalled_by)
+        ):
+            self._stalled_by = []
+        return bool(self._stalled_by)
 
     def _check(self) -> None:
         dispatcher, long = self._dispatcher, self.long_batches()
@@ -44,11 +52,21 @@ class Watchdog:
             due = min(young, default=dispatcher.now()) + self._long
             self._timer = dispatcher.host.loop.call_at(due, self._check)
         self._log(long)
-        holds = dispatcher.holds
-        if self._lease and len(long) >= holds.concurrency and not holds.placed:
-            self._stalled = True
+        if self._lease and long and self._blocks_all_work(long):
+            self._stalled_by, self._stalled_at_concurrency = long, dispatcher.holds.concurrency
             self.give_back()
         dispatcher.changed()
+
+    def _blocks_all_work(self, long: list[Batch]) -> bool:
+        """They take every slot, or else the key of every item in hand."""
+        holds, buffer = self._dispatcher.holds, self._in_hand.buffer
+        if holds.placed.keys() - {Hold.SLOWED}:
+            return False
+        return len(long) >= holds.concurrency or (
+            len(long) == len(self._dispatcher.running())
+            and len(buffer) == buffer.parked_count > 0
+            and self._wants_no_more()
+        )
 
     def give_back(self) -> None:
         self._in_hand.give_back_unstarted(self._in_hand.polls.seconds_left(), sparing=True)
