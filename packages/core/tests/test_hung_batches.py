@@ -186,9 +186,11 @@ async def test_a_slowed_channel_keeps_its_leases(options, state):
     async with probe.app:
         await asyncio.sleep(290)
         assert probe.health.state == state
-        assert queue.messages[-1] in queue.in_hand
+        untried = [each for each in queue.messages if [int(each.id[1:])] not in probe.calls]
+        assert len(untried) > 20
+        assert all(each in queue.in_hand and each.attempts == 1 for each in untried)
         await queue.emptied()
-    assert (queue.messages[-1].attempts, queue.lapsed) == (1, [])
+    assert queue.lapsed == []
 
 
 @pytest.mark.parametrize("broker", [Queue, Log, None])
@@ -226,6 +228,15 @@ async def test_a_long_batch_within_its_timeout_is_not_logged(caplog):
     assert caplog.messages == []
 
 
+@virtual_clock
+async def test_where_giving_back_costs_a_delivery_a_batch_within_its_timeout_is_not_hung():
+    queue = RedrivenQueue().put(*range(50))
+    probe = Probe(hangs_on(*range(5, 15), seconds=200), transport=queue, timeout=300)
+    async with probe.app:
+        await queue.emptied(within=3000)
+    assert (probe.handled, times_released(queue)) == ([*range(50)], {})
+
+
 async def store_with(count):
     store = MemoryStore()
     await store.put_jobs("jobs", [Outgoing(b"%d" % number) for number in range(count)])
@@ -258,7 +269,7 @@ async def test_one_hung_key_does_not_stop_a_worker_that_has_room_for_others():
 @virtual_clock
 async def test_work_goes_back_when_a_slowed_channels_trial_batch_hangs():
     async def behave(batch, context):
-        await hangs_on(8)(batch, context)
+        await asyncio.sleep(HANG if len(probe.calls) == 9 else 0.001)
         assert not 5 <= batch[0] < 8
 
     store = await store_with(1000)

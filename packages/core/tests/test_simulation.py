@@ -10,8 +10,8 @@ from headrace._engine.keyed_buffer import KeyedBuffer
 from headrace._send import queue
 from headrace._sources.broker import fetcher
 from headrace._sources.broker.byte_budget import ByteBudget
+from headrace._sources.broker.followers import Followers
 from headrace._sources.broker.quarantine import Quarantine
-from headrace._sources.broker.returns import Returns
 from headrace._sources.broker.watchdog import Watchdog
 from headrace.ports import CommitTracker
 
@@ -72,7 +72,7 @@ def suspect_no_message(patch):
 
 
 def forget_fifo_followers(patch):
-    patch.setattr(Returns, "expects_followers", lambda returns: False)
+    patch.setattr(Followers, "are_expected", lambda followers: False)
 
 
 def ignore_the_byte_bound(patch):

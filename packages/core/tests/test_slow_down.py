@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from contextlib import AsyncExitStack
 from itertools import pairwise
 
 import pytest
@@ -58,14 +59,68 @@ async def test_the_pause_starts_small_and_doubles_up_to_its_limit(options, expec
 
 @virtual_clock
 async def test_the_first_success_ends_the_pause_and_the_next_outage_starts_small_again():
-    queue = Queue().put(*range(100))
-    bad = [*range(12), *range(50, 55)]
-    probe = Probe(fails_on(*bad), transport=queue, redelivery=MUCH_LATER)
+    async def behave(batch, context):
+        if now() < 20 or batch[0] >= 100:
+            raise ConnectionRefusedError
+
+    queue = Queue().put(*range(50))
+    probe = Probe(behave, transport=queue, redelivery=MUCH_LATER)
     async with probe.app:
-        await asyncio.sleep(100)
+        await asyncio.sleep(50)
         assert probe.health.state == "running"
-    assert pauses(probe.times[11:]) == [10, 0.1, 0.2, 0.4]
-    assert probe.times[12] == probe.times[52]
+        assert (pauses(probe.times)[-1], len(set(probe.times[10:]))) == (10, 1)
+        probe.times.clear()
+        queue.put(*range(100, 106))
+        await asyncio.sleep(50)
+    assert pauses(probe.times) == [0.1, 0.2, 0.4]
+
+
+@pytest.mark.parametrize("batch_size", [1, 10])
+@virtual_clock
+async def test_a_run_of_bad_messages_does_not_keep_the_good_ones_waiting(batch_size):
+    store = await store_with(300)
+    probe = Probe(fails_on(*range(50, 150)), transport=store.queue("jobs"), batch_size=batch_size)
+    async with probe.app:
+        await asyncio.sleep(20)
+        assert sorted(probe.handled) == [*range(50), *range(150, 300)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+@pytest.mark.parametrize("make", [Log, lambda: Queue(fifo=True)])
+@virtual_clock
+async def test_trial_batches_keep_each_key_in_order(make, batch_size):
+    source = make().put(*range(120), key=lambda number: str(number % 12))
+    probe = Probe(down(until=40), transport=source, batch_size=batch_size)
+    async with probe.app:
+        await source.emptied()
+    for key in range(12):
+        assert [each for each in probe.handled if each % 12 == key] == [*range(key, 120, 12)]
+
+
+@virtual_clock
+async def test_a_slowed_channel_holds_no_more_than_its_capacity():
+    store = await store_with(2000)
+    probe = Probe(down(), transport=store.queue("jobs"), batch_size=10, capacity=40)
+    async with probe.app:
+        for _ in range(200):
+            await asyncio.sleep(3)
+            assert (await store.counts())["jobs"].leased <= 40 + 10
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("backlog", [1, 20])
+@pytest.mark.parametrize(
+    ("deliveries", "redelivery"), [(21, Backoff()), (5, Backoff(first=240, longest=3600))]
+)
+@virtual_clock
+async def test_the_documented_settings_survive_an_hour(deliveries, redelivery, backlog, workers):
+    queue = RedrivenQueue(max_deliveries=deliveries, poll=20).put(*range(backlog))
+    async with AsyncExitStack() as stack:
+        for _ in range(workers):
+            probe = Probe(down(until=3600), transport=queue, redelivery=redelivery)
+            await stack.enter_async_context(probe.app)
+        await queue.emptied(within=8000)
+    assert queue.dead == []
 
 
 @virtual_clock

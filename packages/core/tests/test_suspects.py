@@ -61,7 +61,7 @@ async def test_the_other_suspects_go_back_to_return_a_second_apart():
     queue = Crashed().came(2, *range(4))
     async with Probe(transport=queue, batch_size=10).app:
         await queue.emptied()
-    assert queue.called("release") == [[("m1", 1), ("m2", 2), ("m3", 3)]]
+    assert queue.called("release") == [[("m1", 4), ("m2", 5), ("m3", 6)]]
     assert not queue.dead
 
 
@@ -113,6 +113,34 @@ async def test_the_channels_of_a_process_take_turns():
         await second.emptied()
     assert sum(len(probe.calls) for probe in probes) == 4
     assert not overlaps(*probes, seconds=2)
+
+
+@virtual_clock
+async def test_a_suspect_that_hangs_does_not_stop_the_other_slots():
+    queue = Crashed().came(2, "hangs")
+    probe = Probe(
+        lambda batch, context: asyncio.sleep(1000 if batch == ["hangs"] else 0),
+        transport=queue,
+        concurrency=2,
+    )
+    async with probe.app:
+        await asyncio.sleep(5)
+        queue.put(*range(10))
+        await asyncio.sleep(60)
+        assert probe.handled == [*range(10)]
+        await queue.emptied()
+
+
+@virtual_clock
+async def test_what_this_worker_gave_back_from_behind_a_slow_batch_is_no_suspect(caplog):
+    queue = RedrivenQueue(max_deliveries=20).put(*range(50))
+    probe = Probe(
+        lambda batch, context: asyncio.sleep(40 if batch[0] % 10 == 5 else 0.001), transport=queue
+    )
+    async with probe.app:
+        await queue.emptied()
+    assert max(message.attempts for message in queue.messages) >= 3
+    assert "no word of a failure" not in caplog.text
 
 
 @virtual_clock

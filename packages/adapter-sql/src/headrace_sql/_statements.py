@@ -73,7 +73,7 @@ PUT_UNLESS_PENDING = Statement(
 
 _READY = "queue = :queue AND state = 'waiting'"
 _READY_ORDER = "priority DESC, due, number"
-_LAPSED = "'its lease ran out; the worker died, was blocked, or lost the store'"
+_LAPSED = "'its lease ran out'"
 _OVERDUE = "queue = :queue AND wake_at <= {now}"
 
 

@@ -20,7 +20,7 @@ from headrace._declare.wiring import FOLLOWERS_AT_RISK, Wiring, role_findings
 from headrace._declare.wiring import HostKind as Host
 from headrace._errors import ConfigurationError, HeadraceWarning, TransportError
 from headrace._hosts.worker import Worker
-from headrace.ports import Consumer, Diagnostic, OrderedQueue, Producer
+from headrace.ports import Consumer, Diagnostic, FifoCapable, Producer
 from headrace.ports._codec import Codec
 
 __all__ = [
@@ -90,7 +90,7 @@ def describe(app: App, host: Host | None = None) -> AppInfo:
 def _unguarded_fifo_queues(wiring: Wiring) -> Iterator[Diagnostic]:
     """Not a rule of the start, where a worker can see whether the queue has a redrive policy."""
     for spec in wiring.fed if wiring.host != "invocation" else ():
-        fifo = isinstance(spec.consumer, OrderedQueue) and spec.consumer.is_fifo
+        fifo = isinstance(spec.consumer, FifoCapable) and spec.consumer.is_fifo
         if fifo and spec.dead_letter is None:
             message = f"channel {spec.name!r} {FOLLOWERS_AT_RISK}"
             yield Diagnostic("HR020", message, "warning", spec.location)

@@ -22,7 +22,7 @@ from headrace_memory._ready import Ready
 from headrace_memory._timers import Timers
 
 WAITING, SCHEDULED, LEASED, ARCHIVED, DEAD = JobState
-_LAPSED = "its lease ran out; the worker died, was blocked, or lost the store"
+_LAPSED = "its lease ran out"
 
 
 @dataclass(slots=True, eq=False)

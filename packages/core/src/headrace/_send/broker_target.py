@@ -203,7 +203,7 @@ class BrokerTarget:
             await self._answered(queue)
 
     async def _answered(self, queue: SendQueue) -> None:
-        await self._room[queue].wait(only_for_turn=True)
+        await self._room[queue].wait_for_turn()
         unsent, count = self._unsent[queue], queue.submitted
         await queue.watch.until(lambda: not unsent or next(iter(unsent)).number >= count)
 

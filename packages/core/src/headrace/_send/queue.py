@@ -9,7 +9,6 @@ from typing import Any
 from msgspec import structs
 
 from headrace._engine.backoff import jittered
-from headrace._engine.request_size import RequestSize
 from headrace._engine.tasks import spawn
 from headrace._engine.watch import Watch
 from headrace._errors import HeadraceError, InvalidMessageError, TransportError
@@ -153,7 +152,7 @@ class SendQueue:
     async def _deliver(self, parcels: list[Parcel], sender: Sender, packer: Packer) -> None:
         attempt = 0
         while True:
-            outcomes, cause = await _send_in_parts(sender, parcels, packer.size)
+            outcomes, cause = await _send_in_parts(sender, parcels, packer)
             # Parts grow until one fails, so a slow link would use up attempts while it works.
             if cause is None or None not in outcomes:
                 attempt += 1
@@ -204,24 +203,27 @@ class SendQueue:
 
 
 async def _send_in_parts(
-    sender: Sender, parcels: list[Parcel], size: RequestSize
+    sender: Sender, parcels: list[Parcel], packer: Packer
 ) -> tuple[Sequence[Outcome], Exception | None]:
     """One call, unless a call failed since they were packed. That may have been too large."""
-    outcomes: list[Outcome] = []
-    while rest := parcels[len(outcomes) :]:
+    outcomes: dict[Parcel, Outcome] = {}
+    while rest := [parcel for parcel in parcels if parcel not in outcomes]:
         totals = list(accumulate(parcel.size for parcel in rest))
-        count = max(1, bisect_right(totals, size.bytes))
+        count = max(1, bisect_right(totals, packer.size.bytes))
         some, cause = await _send(sender, rest[:count])
-        outcomes += some
-        if cause is None:
-            size.passed()
-        else:
-            size.failed(totals[count - 1])
-        if temporary := next((each for each in some if each and each.retryable), None):
-            return outcomes + [temporary] * (len(rest) - count), cause  # or they would overtake it
         if cause is not None:
-            return outcomes + [some[0]] * (len(rest) - count), cause
-    return outcomes, None
+            packer.size.failed(totals[count - 1])
+            return [outcomes.get(parcel, some[0]) for parcel in parcels], cause
+        packer.size.passed()
+        resending: dict[str, Failure] = {}
+        for parcel, outcome in zip(rest[:count], some, strict=True):
+            outcomes[parcel] = outcome
+            if outcome and outcome.retryable and (key := packer.key_of(parcel)) is not None:
+                resending[key] = outcome
+        for parcel in rest[count:]:  # these must not overtake one that is sent again
+            if (key := packer.key_of(parcel)) in resending:
+                outcomes[parcel] = resending[key]
+    return [outcomes[parcel] for parcel in parcels], None
 
 
 async def _send(

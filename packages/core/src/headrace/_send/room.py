@@ -1,6 +1,7 @@
 """`capacity_bytes`, for the messages that wait to be sent."""
 
 import asyncio
+from collections.abc import Callable
 
 from headrace._engine.watch import Watch
 
@@ -20,14 +21,21 @@ class Room:
         """True also while others wait, so that a newcomer cannot overtake them."""
         return self.used >= self.capacity or self._waiting > 0
 
-    async def wait(self, *, only_for_turn: bool = False) -> None:
+    async def wait(self) -> None:
         """Wait for the writers that came earlier, and then for room."""
+        await self._wait(until=lambda: self.used < self.capacity)
+
+    async def wait_for_turn(self) -> None:
+        """Wait only for the writers that came earlier."""
+        await self._wait(until=lambda: True)
+
+    async def _wait(self, until: Callable[[], bool]) -> None:
         if not self.is_full():
             return
         self._waiting += 1
         try:
             async with self._turn:
-                while self.used >= self.capacity and not only_for_turn:
-                    await self._watch.until(lambda: self.used < self.capacity)
+                while not until():
+                    await self._watch.until(until)
         finally:
             self._waiting -= 1

@@ -7,6 +7,7 @@ from typing import Any
 from headrace._checks import key_of
 from headrace._engine.entry import Entry
 from headrace._errors import DecodeError, TransportError
+from headrace._sources.deliveries import alone_from
 from headrace.ports import Delivery, Ordering
 from headrace.ports._codec import Codec
 
@@ -24,14 +25,6 @@ class CodecUnavailable(Exception):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
-
-
-def alone_from(max_deliveries: int | None) -> int:
-    """The first delivery that is made alone, so that the last ones fail only by their own fault.
-
-    The second is not, unless it is the last: a single crash must not slow the recovery.
-    """
-    return 2 if max_deliveries == 2 else 3
 
 
 def broker_key(message: Delivery) -> Hashable:

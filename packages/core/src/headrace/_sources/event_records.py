@@ -81,9 +81,9 @@ class _RecordBuffer(PlainBuffer):
             try:
                 return decoder.entries(message, number)
             except CodecUnavailable as failure:
-                later = range(number + 1, min(number + 1 + STRIKES, len(deliveries)))
+                witnesses = _ever_further(number, len(deliveries) - 1)
                 strikes += 1
-                if not any(decoder.decodes(deliveries[each]) for each in later):
+                if not any(decoder.decodes(deliveries[each]) for each in witnesses):
                     self._outage = True
                     logger.warning(_HANDED_BACK, self._name, describe(failure.error))
                 elif strikes == STRIKES:
@@ -109,6 +109,14 @@ class _RecordBuffer(PlainBuffer):
 
     def release(self, keys: Iterable[Hashable]) -> None:
         self._busy = False
+
+
+def _ever_further(start: int, last: int) -> Iterator[int]:
+    """A few numbers after `start`, up to `last`, which reach past a run of bad records."""
+    step = 1
+    while start < last:
+        yield (start := min(start + step, last))
+        step *= 2
 
 
 def _order_key(delivery: Delivery, ordering: Ordering) -> Hashable:

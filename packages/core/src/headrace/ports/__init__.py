@@ -34,7 +34,7 @@ from headrace.ports._messages import (
     Outgoing,
 )
 from headrace.ports._producer import Producer, Sender, SendFeatures, SendLimits
-from headrace.ports._rules import Diagnosable, Diagnostic, Identifiable, OrderedQueue, Role
+from headrace.ports._rules import Diagnosable, Diagnostic, FifoCapable, Identifiable, Role
 from headrace.ports._unpacked import report_unpacked
 
 __all__ = [
@@ -52,6 +52,7 @@ __all__ = [
     "EventRecords",
     "EventSource",
     "Failure",
+    "FifoCapable",
     "Headers",
     "Identifiable",
     "Job",
@@ -63,7 +64,6 @@ __all__ = [
     "Lease",
     "LeaseStore",
     "LogReceipt",
-    "OrderedQueue",
     "Ordering",
     "Outcome",
     "Outgoing",

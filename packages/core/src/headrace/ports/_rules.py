@@ -49,7 +49,7 @@ class Identifiable(Protocol):
 
 
 @runtime_checkable
-class OrderedQueue(Protocol):
+class FifoCapable(Protocol):
     """A queue that can tell, without connecting, whether it delivers each key in order."""
 
     @property

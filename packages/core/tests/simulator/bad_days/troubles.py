@@ -80,7 +80,8 @@ async def a_message_fails_every_batch_that_it_is_in(fleet):
 async def the_handlers_database_is_down(fleet):
     day = fleet.day
     day.keys = [chr(0x100 + number) for number in range(200)]
-    await fleet.put(day.orders(day.random.choice([50, 200])))
+    # Of a short queue, one worker may get only a few messages, and use up their deliveries.
+    await fleet.put(day.orders(day.random.choice([50, 200]) if day.workers == 1 else 200))
     back_at = day.random.uniform(20, 40)
 
     async def behave(worker, names):

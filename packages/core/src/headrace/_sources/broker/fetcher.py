@@ -70,7 +70,7 @@ class Fetcher:
             return self._poll_for_witnesses()
         if not slots or not (count := self._messages_wanted(slots, running)):
             return None
-        if in_hand.returns.expects_followers():
+        if in_hand.followers.are_expected():
             count = 1
         count, size = self._budget.fit(count, in_hand.intake.bytes, urgent=slots > running)
         return Poll(count, size, self._loop.time()) if count else None

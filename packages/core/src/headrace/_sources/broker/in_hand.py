@@ -14,15 +14,17 @@ from headrace._engine.entry import Entry, judge, unsettled
 from headrace._engine.holds import Hold
 from headrace._engine.key_order import Stops
 from headrace._engine.keyed_buffer import KeyedBuffer
-from headrace._engine.verdict import AGAIN, SKIPPED, UNTRIED, Verdict
+from headrace._engine.verdict import AGAIN, Verdict
 from headrace._errors import TransportError
 from headrace._log import describe, list_ids, logger
+from headrace._sources.broker.alibis import Alibis
+from headrace._sources.broker.followers import Followers
 from headrace._sources.broker.intake import Intake
 from headrace._sources.broker.leases import LeaseKeeper
 from headrace._sources.broker.polls import OpenPolls
-from headrace._sources.broker.returns import Returns
 from headrace._sources.broker.settler import Settler
 from headrace._sources.broker.ticket import Ticket
+from headrace._sources.broker.trials import line_up_trial, split_off_untried
 from headrace._sources.decoding import Decoder
 from headrace.ports import (
     Delivery,
@@ -59,7 +61,8 @@ class InHand:
         decoder = Decoder(codec, dispatcher.options.key, limits.ordering, limits.max_deliveries)
         self.intake = Intake(decoder, dispatcher, self.buffer, self.acks.add)
         self.polls = OpenPolls(limits.longest_receive, dispatcher.now)
-        self.returns = Returns(limits, self.polls, dispatcher.now)
+        self.followers = Followers(limits, self.polls, dispatcher.now)
+        self.alibis = Alibis(limits)
         self._arrived = 0
         self._ending = False
 
@@ -74,7 +77,7 @@ class InHand:
         self._arrived += len(tickets)
         self.intake.raw_bytes += sum(sizes)
         self._leases.hold(tickets)
-        self.returns.arrived(deliveries)
+        self.followers.arrived(deliveries)
         return tickets
 
     def admit(self, batch: Batch) -> None:
@@ -98,31 +101,25 @@ class InHand:
         return all(self._owns(each) for each in partitions if each is not None)
 
     def settle(self, batch: Batch) -> None:
-        entries = batch.entries
-        if self._ordering is Ordering.LOG and not batch.passed:
-            entries = self._retry_later(batch)
-        elif not batch.passed:
-            if Hold.SLOWED in self.dispatcher.holds.placed and not self._ending:
-                entries = self._keep_untried(batch)
-            if stops := Stops.of(unsettled(entries)):
-                entries = entries + self.intake.remove(stops.blocks)
-        self._finish(entries)
+        self._finish(batch.entries if batch.passed else self._after_failure(batch))
         if self._ending:
             self.give_back_unstarted()
         elif not len(self.buffer) and not self.dispatcher.running():
             self.acks.flush()  # nothing in hand could fill the request
 
-    def _keep_untried(self, batch: Batch) -> list[Entry]:
-        """Keep what a slowed batch did not get to, at no cost in deliveries. Gives the rest."""
-        untried = {
-            entry: None
-            for entry in batch.entries
-            if entry.verdict in (SKIPPED, UNTRIED) and not entry.ticket.lost
-        }
-        stops = Stops.of(entry for entry in unsettled(batch.entries) if entry not in untried)
-        if kept := {entry: None for entry in untried if not stops.blocks(entry)}:
-            self.dispatcher.defer(batch, list(kept), 0)
-        return [entry for entry in batch.entries if entry not in kept]
+    def _after_failure(self, batch: Batch) -> list[Entry]:
+        """Keep what will run again here. Gives the entries that are finished with."""
+        slowed = Hold.SLOWED in self.dispatcher.holds.placed and not self._ending
+        untried: list[Entry] = []
+        if self._ordering is Ordering.LOG:
+            entries = self._retry_later(batch)
+        else:
+            untried, entries = split_off_untried(batch.entries) if slowed else ([], batch.entries)
+            if stops := Stops.of(unsettled(entries)):
+                entries = entries + self.intake.remove(stops.blocks)
+        if slowed:
+            line_up_trial(self.buffer, untried, self.dispatcher.now())
+        return entries
 
     def _retry_later(self, batch: Batch) -> list[Entry]:
         """Keep each failed key of a log busy, to try its first record again. Gives the rest."""
@@ -164,12 +161,10 @@ class InHand:
         if handled:
             self.acks.add(_without_bodies(handled) if freed > _LARGE_BODY else handled)
         for tickets in going_back.values():
+            if not self._leases.expired(tickets):  # or it may have blocked the worker
+                self.alibis.going_back(tickets)
             # One delay and one call for a whole key, or its later messages could return first.
-            longest, lapsed = (
-                max(each.delay or 0 for each in tickets),
-                self._leases.expired(tickets),
-            )
-            delay = self.returns.going_back(tickets, longest, lapsed=bool(lapsed))
+            delay = self.followers.going_back(tickets, max(each.delay or 0 for each in tickets))
             for ticket in tickets:
                 ticket.delay = delay
             self._leases.drop(tickets)

@@ -98,6 +98,16 @@ class Intake:
             self.outage.end()
         self._dispatcher.changed()
 
+    def put_aside(self, tickets: Iterable[Ticket]) -> None:
+        for ticket in tickets:
+            ticket.suspect = True
+            self.set_aside.append(ticket)
+
+    def let_in(self, ticket: Ticket) -> None:
+        """Let a message that was put aside go on to the buffer."""
+        self.set_aside.remove(ticket)
+        self.waiting.append(ticket)
+
     def decode_again(self, entry: Entry) -> list[Entry]:
         """A log never delivers a failed record again, so its codec gets another chance here."""
         if entry.verdict.fate is not AGAIN or (entries := self._decoder.again(entry)) is None:

@@ -9,16 +9,19 @@ import random
 from collections.abc import Hashable
 from contextlib import AsyncExitStack
 
+from headrace._engine.backoff import backoff
+from headrace._engine.holds import Hold
 from headrace._engine.tasks import Tasks
 from headrace._engine.watch import until
 from headrace._log import list_ids, logger
 from headrace._sources.broker.in_hand import InHand
 from headrace._sources.broker.ticket import Ticket
 from headrace._sources.broker.watchdog import Watchdog
-from headrace._sources.decoding import alone_from
+from headrace._sources.deliveries import alone_from
 from headrace.ports import Delivery, Ordering
 
 _LONGEST_SPREAD = 30
+_LONGEST_WAIT_FOR_RETURN = 60.0
 _WAIT_FOR_ANOTHER = 1.0
 _LONGEST_WAIT_FOR_TURN = 30.0
 # One crash ends the leases of all channels together. This lets the others give theirs back first.
@@ -54,7 +57,7 @@ class Quarantine:
         if not suspects:
             return tickets
         self._arrivals += 1
-        self._intake.set_aside += [each for each in tickets if self._group_of(each) in suspects]
+        self._intake.put_aside(each for each in tickets if self._group_of(each) in suspects)
         self._give_back_spare(asked_for)
         if not self.active:
             self.active = True
@@ -70,7 +73,9 @@ class Quarantine:
     def _is_suspect(self, message: Delivery) -> bool:
         if self._limits.ordering is Ordering.LOG:
             return False
-        return not (self._in_hand.returns.failed_here(message) or message.was_released)
+        # While every batch fails here, the other workers' failures explain what comes back.
+        in_outage = Hold.SLOWED in self._dispatcher.holds.placed
+        return not (self._in_hand.alibis.explain(message) or message.was_released or in_outage)
 
     def _group_of(self, ticket: Ticket) -> Hashable:
         return ticket.message.key if self._limits.ordering is Ordering.KEY else ticket
@@ -96,11 +101,15 @@ class Quarantine:
             lone = next((group for group in spare if len(group) == 1), None)
             spare = [group for group in spare if group is not lone]
         delays: dict[Ticket, float] = {}
+        waits = self._dispatcher.options.redelivery
         for group in spare:
-            delay = max(1, in_hand.polls.seconds_left()) + self._given_back % _LONGEST_SPREAD
+            # No sooner than after a failure, or it would outlast less of an outage than promised.
+            wait = backoff(group[0].message.attempt, waits.first, waits.longest)
+            delay = max(1, wait, in_hand.polls.seconds_left()) + self._given_back % _LONGEST_SPREAD
             delays |= dict.fromkeys(group, delay)
             self._given_back += 1
-            self._returns_until = max(self._returns_until, self._dispatcher.now() + delay)
+            if delay <= _LONGEST_WAIT_FOR_RETURN:
+                self._returns_until = max(self._returns_until, self._dispatcher.now() + delay)
         in_hand.give_back(delays)
 
     def _has_delivery_to_spare(self, ticket: Ticket) -> bool:
@@ -129,11 +138,11 @@ class Quarantine:
         dispatcher, intake = self._dispatcher, self._intake
         while not self._is_quiet():
             await dispatcher.watch.until(self._is_quiet)
+        self._running = None  # it is settled, or it hangs and must not hold up the others
         if groups := self._groups():
             # At random, or the same ones could wait behind the culprit every time.
             self._running = random.choice(groups)[0]
-            intake.set_aside.remove(self._running)
-            intake.waiting.append(self._running)
+            intake.let_in(self._running)
             dispatcher.changed()
             return True
         arrivals, self.wants_one = self._arrivals, True
@@ -147,8 +156,7 @@ class Quarantine:
         """Nothing else is in hand or on its way, apart from what is stuck behind a hung batch."""
         in_hand, buffer = self._in_hand, self._in_hand.buffer
         return not (
-            (self._running is not None and self._running.open)
-            or self._intake.waiting
+            self._intake.waiting
             or self._dispatcher.deferred()
             or len(buffer) > buffer.parked_count
             or len(self._dispatcher.running()) > len(self._watchdog.long_batches())

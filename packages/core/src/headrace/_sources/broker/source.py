@@ -15,6 +15,7 @@ from headrace._engine.verdict import POSTPONED
 from headrace._log import describe, logger
 from headrace._sources.broker.fetcher import Fetcher
 from headrace._sources.broker.in_hand import InHand
+from headrace._sources.deliveries import endangers_followers
 from headrace.ports import Consumer, Ordering, Subscription
 from headrace.ports._codec import Codec
 
@@ -98,9 +99,7 @@ class BrokerSource:
     async def _consume(self, subscription: Subscription) -> Exception | None:
         dispatcher, limits = self.dispatcher, subscription.limits
         self.after_failure = _ON_A_LOG if limits.ordering is Ordering.LOG else _ON_A_QUEUE
-        self.gives_up_fifo_messages = limits.ordering is Ordering.KEY and bool(
-            limits.max_deliveries
-        )
+        self.gives_up_fifo_messages = endangers_followers(limits)
         in_hand = InHand(subscription, self._codec, dispatcher)
         self._fetcher = fetcher = Fetcher(in_hand, self._on_error, self._quarantine_turn)
         if not self.subscribed.done():

@@ -24,6 +24,9 @@ class Ticket(Struct, eq=False, gc=False):
     lost: bool = False
     """Its lease or its partition is no longer ours."""
 
+    suspect: bool = False
+    """It may have killed a worker."""
+
     delay: float | None = None
     """If it must go back: how long until it may be delivered again."""
 

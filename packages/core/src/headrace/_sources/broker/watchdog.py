@@ -51,19 +51,26 @@ class Watchdog:
             young = [batch.slot.began for batch in running if batch not in long]
             due = min(young, default=dispatcher.now()) + self._long
             self._timer = dispatcher.host.loop.call_at(due, self._check)
-        self._log(long)
-        if self._lease and long and self._blocks_all_work(long):
-            self._stalled_by, self._stalled_at_concurrency = long, dispatcher.holds.concurrency
+        # Where giving back costs a delivery, a batch that is within its timeout is only slow.
+        overdue = self._past_timeout(long)
+        hung = long if self._in_hand.subscription.limits.free_releases else overdue
+        self._log(overdue)
+        if self._lease and hung and self._blocks_all_work(hung):
+            self._stalled_by, self._stalled_at_concurrency = hung, dispatcher.holds.concurrency
             self.give_back()
         dispatcher.changed()
 
-    def _blocks_all_work(self, long: list[Batch]) -> bool:
+    def _past_timeout(self, long: list[Batch]) -> list[Batch]:
+        began_before = self._dispatcher.now() - (self._dispatcher.options.timeout or 0)
+        return [batch for batch in long if batch.slot.began < began_before]
+
+    def _blocks_all_work(self, hung: list[Batch]) -> bool:
         """They take every slot, or else the key of every item in hand."""
         holds, buffer = self._dispatcher.holds, self._in_hand.buffer
         if holds.placed.keys() - {Hold.SLOWED}:
             return False
-        return len(long) >= holds.concurrency or (
-            len(long) == len(self._dispatcher.running())
+        return len(hung) >= holds.concurrency or (
+            len(hung) == len(self._dispatcher.running())
             and len(buffer) == buffer.parked_count > 0
             and self._wants_no_more()
         )
@@ -71,10 +78,9 @@ class Watchdog:
     def give_back(self) -> None:
         self._in_hand.give_back_unstarted(self._in_hand.polls.seconds_left(), sparing=True)
 
-    def _log(self, long: list[Batch]) -> None:
+    def _log(self, overdue: list[Batch]) -> None:
         options, now = self._dispatcher.options, self._dispatcher.now()
-        overdue = {batch for batch in long if now - batch.slot.began > (options.timeout or 0)}
-        for batch in overdue - self._logged:
+        for batch in set(overdue) - self._logged:
             logger.warning(
                 "channel %r: a batch has run for %.0f s (ids %s); %s",
                 options.name,
@@ -82,7 +88,7 @@ class Watchdog:
                 list_ids(ids_of(batch.entries)),
                 "it is past its timeout" if options.timeout else "timeout= would limit that",
             )
-        self._logged = overdue
+        self._logged = set(overdue)
 
     def close(self) -> None:
         if self._timer is not None:

@@ -1,0 +1,42 @@
+"""What a slowed worker tries next.
+
+Taken in order, a run of bad messages would keep every good one waiting for a pause each. So the
+next batch comes from the other end, and from the messages that have the most deliveries left.
+"""
+
+from collections.abc import Hashable
+
+from headrace._engine.entry import Entry, judge, unsettled
+from headrace._engine.key_order import Stops
+from headrace._engine.keyed_buffer import KeyedBuffer
+from headrace._engine.verdict import SKIPPED, UNTRIED
+
+
+def split_off_untried(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """Those that a batch did not get to and that can stay, and those that must be settled."""
+    untried = {
+        entry: None
+        for entry in entries
+        if entry.verdict in (SKIPPED, UNTRIED) and not entry.ticket.lost
+    }
+    stops = Stops.of(entry for entry in unsettled(entries) if entry not in untried)
+    kept = {entry: None for entry in untried if not stops.blocks(entry)}
+    return list(kept), [entry for entry in entries if entry not in kept]
+
+
+def line_up_trial(buffer: KeyedBuffer, untried: list[Entry], now: float) -> None:
+    """Put the untried entries back, and a trial batch in front. Each key stays in order."""
+    judge(untried, UNTRIED)
+    waiting = untried + buffer.clear()
+    lines: dict[Hashable, list[Entry]] = {}
+    for entry in waiting:
+        if entry.exclusive_key not in buffer.busy:
+            key = entry.ticket if entry.exclusive_key is None else entry.exclusive_key
+            lines.setdefault(key, []).append(entry)
+    trial: set[Entry] = set()
+    newest_first = reversed(lines.values())
+    for line in sorted(newest_first, key=lambda line: line[0].message.attempt):
+        trial.update(line[: buffer.batch_size - len(trial)])
+    for entry in sorted(waiting, key=lambda entry: entry not in trial):
+        buffer.add(entry, now)
+    buffer.flush_before = buffer.next_number
