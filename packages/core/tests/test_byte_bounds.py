@@ -10,7 +10,7 @@ from kit.broker import Log, Queue
 from msgspec import structs
 
 from headrace import App, ConfigurationError, Gzip, SendError, TransportError, producer_channel
-from headrace.ports import Outgoing
+from headrace.ports import Failure, Outgoing
 from headrace_conformance.clock import virtual_clock
 from headrace_memory import MemoryStore
 
@@ -375,6 +375,24 @@ async def test_a_key_keeps_its_order_when_a_request_is_sent_again_in_parts():
     async with outbox.app:
         await outbox.writer.write_many("a" * (20 * KIB + number) for number in range(200))
     assert outbox.sizes == [20 * KIB + number for number in range(200)]
+
+
+@virtual_clock
+async def test_a_message_that_is_always_refused_fails_no_other_part_of_its_request():
+    outbox, sizes = Outbox(), [20 * KIB + number for number in range(200)]
+    time_out = timing_out_above(100 * KIB)
+
+    async def fault(operation, batch):
+        await time_out(operation, batch)
+        if operation == "send" and len(batch[0].body) == sizes[0]:
+            return {0: Failure("throttled", retryable=True)}
+        return {}
+
+    outbox.broker.fault = fault
+    async with outbox.app:
+        with pytest.raises(SendError) as raised:
+            await outbox.writer.write_many(sizes)
+    assert (len(raised.value.failures), sorted(outbox.sizes)) == (1, sizes[1:])
 
 
 @virtual_clock

@@ -215,6 +215,16 @@ async def test_in_lambda_a_record_that_keeps_raising_while_others_decode_fails_a
     assert ([letter.body for letter in letters], len(probe.handled)) == ([b"b4"], len(WORDS) - 1)
 
 
+@virtual_clock
+async def test_in_lambda_a_run_of_raising_records_does_not_pass_for_an_outage():
+    cursed, letters = [f"x{number}" for number in range(20)], Letters()
+    queue = holding(RedrivenQueue(), [*cursed, *WORDS])
+    probe = Probe(transport=queue, codec=Registry(cursed=cursed), dead_letter=letters)
+    assert await probe.invoke(queue.event()) == {"unacked": []}
+    await probe.app.aclose()
+    assert (len(letters), probe.handled) == (20, WORDS)
+
+
 @pytest.mark.parametrize("bound", [{"capacity_bytes": 2}, {"capacity": 1}])
 @virtual_clock
 async def test_a_raising_message_that_fills_a_bound_does_not_stop_the_channel(bound):

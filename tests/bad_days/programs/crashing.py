@@ -1,5 +1,9 @@
-"""A worker that one job ends on the spot, as a segfault would. Its argument is that job."""
+"""A worker that one job ends on the spot, as a segfault would.
 
+Its arguments are that job, and optionally the channel's options as JSON.
+"""
+
+import json
 import os
 import sys
 
@@ -17,5 +21,6 @@ async def jobs(batch: list[int]):
 
 
 app = App()
-app.add(jobs, transport=transport())
+options = json.loads(sys.argv[2]) if sys.argv[2:] else {}
+app.add(jobs, transport=transport(), **options)
 app.run()
