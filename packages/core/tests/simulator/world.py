@@ -235,5 +235,15 @@ class World:
         for other in earlier:
             if other == item:
                 break
-            if (in_arrival_order or other[0] == item[0]) and other not in before_it:
-                self.expect(other in settled, f"{item} started before {other} was settled")
+            if other in settled or other in before_it:
+                continue
+            if other[0] == item[0] or (in_arrival_order and not self._waits_for_a_retry(other)):
+                self.expect(False, f"{item} started before {other} was settled")
+
+    def _waits_for_a_retry(self, item):
+        """A retry that the shutdown has no time for is put off, and its key waits with it."""
+        scenario = self.scenario
+        if not (scenario.keyed and scenario.options["retry"] and scenario.stop_after is not None):
+            return False
+        failed = set(self.calls) - self.succeeded - self.dead
+        return now() > scenario.stop_after and any(each[0] == item[0] for each in failed)
