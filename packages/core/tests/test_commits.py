@@ -1,5 +1,7 @@
 """How a log's partitions share `capacity_bytes`, and how old their unsettled records are."""
 
+import random
+
 import pytest
 
 from headrace.ports import CommitTracker
@@ -60,3 +62,28 @@ def test_a_partition_is_as_old_as_its_first_unsettled_record():
         tracker.settle([receipt])
         times.append(tracker.unsettled_since("a"))
     assert times == [100, 102, None]
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_track_fitting_takes_what_a_loop_over_track_would(seed):
+    chance = random.Random(seed)
+    one_by_one, at_once = (
+        CommitTracker(capacity=40, batch_size=1, capacity_bytes=1000) for _ in range(2)
+    )
+    for tracker in (one_by_one, at_once):
+        tracker.assign("a")
+        tracker.assign("b")
+    for partition in "abab":
+        sizes = chance.choices([0, 10, 50, 250], k=chance.randrange(25))
+        max_bytes, expected = chance.choice([0, 60, 500, 10_000]), []
+        for position, size in enumerate(sizes):
+            if not one_by_one.room(partition) or sum(sizes[: position + 1]) > max_bytes:
+                break
+            expected.append(one_by_one.track(partition, position, size, 7.0))
+        places, times = range(len(sizes)), [7.0] * len(sizes)
+        receipts = at_once.track_fitting(partition, places, sizes, times, max_bytes)
+        assert [each.position for each in receipts] == [each.position for each in expected]
+        one_by_one.settle(expected[1::2])
+        at_once.settle(receipts[1::2])
+        for question in (CommitTracker.room_in_bytes, CommitTracker.unsettled_since):
+            assert question(at_once, partition) == question(one_by_one, partition)

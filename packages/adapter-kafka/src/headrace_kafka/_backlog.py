@@ -1,6 +1,5 @@
 """One partition's records that are fetched and not yet delivered."""
 
-from collections import deque
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -21,28 +20,29 @@ class Backlog:
         self._tracker = tracker
         self._largest: int | None = None  # of the records that were last unpacked
         self.name = partition_name(*tp)
-        self.unpacked: deque[Any] = deque()
+        self.unpacked: list[Any] = []
         """Records that aiokafka has handed over."""
 
     async def deliver(self, deliveries: list[Delivery], max_messages: int, max_bytes: int) -> int:
         """Add the records that fit these limits and the partition's shares. Return their bytes."""
-        name, unpacked, track = self.name, self.unpacked, self._tracker.track
-        count = min(max_messages - len(deliveries), self._tracker.room(name))
-        room = self._tracker.room_in_bytes(name)
-        taken = 0
-        while count and taken < room:
-            if not unpacked and not await self._unpack(count, min(room, max_bytes) - taken):
+        name, tracker, taken = self.name, self._tracker, 0
+        while count := min(max_messages - len(deliveries), tracker.room(name)):
+            if not self.unpacked:
+                await self._unpack(count, min(tracker.room_in_bytes(name), max_bytes - taken))
+            if not (records := self.unpacked[:count]):
                 break
-            size = len(unpacked[0].value or b"")
-            if deliveries and taken + size > max_bytes:
-                break
-            r = unpacked.popleft()
-            receipt = track(name, r.offset, size, _written_at(r))
-            deliveries.append(
+            sizes = [len(r.value or b"") for r in records]
+            offsets, times = [r.offset for r in records], _written_at(records)
+            limit = max_bytes - taken if deliveries else max(max_bytes, sizes[0])
+            receipts = tracker.track_fitting(name, offsets, sizes, times, limit)
+            deliveries += [
                 to_delivery(name, r.offset, r.timestamp, r.key, r.value, r.headers, receipt)
-            )
-            count -= 1
-            taken += size
+                for r, receipt in zip(records, receipts, strict=False)
+            ]
+            del self.unpacked[: len(receipts)]
+            taken += sum(sizes[: len(receipts)])
+            if self.unpacked:
+                break
         return taken
 
     async def peek(self) -> None:
@@ -53,17 +53,15 @@ class Backlog:
     def unsettled_since(self) -> float | None:
         if not self._tracker.is_settled(self.name):
             return self._tracker.unsettled_since(self.name)
-        return _written_at(self.unpacked[0]) if self.unpacked else None
+        return _written_at(self.unpacked[:1])[0] if self.unpacked else None
 
-    async def _unpack(self, count: int, max_bytes: int) -> bool:
+    async def _unpack(self, count: int, max_bytes: int) -> None:
         fitting = 1 if self._largest is None else max(1, max_bytes // max(1, self._largest))
         wanted = min(count, fitting, _MOST_UNPACKED)
         if records := (await self._consumer.getmany(self._tp, max_records=wanted)).get(self._tp):
             self._largest = max([record.serialized_value_size for record in records])
             self.unpacked += records
-        return bool(records)
 
 
-def _written_at(record: Any) -> float | None:
-    timestamp = record.timestamp or 0
-    return timestamp / 1000 if timestamp > 0 else None
+def _written_at(records: list[Any]) -> list[float | None]:
+    return [r.timestamp / 1000 if (r.timestamp or 0) > 0 else None for r in records]

@@ -5,7 +5,7 @@ import random
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, islice, repeat
 from typing import Final
 
 from headrace import TransportError
@@ -36,7 +36,7 @@ class ShardReader:
         self._position = start.handled  # of the last record fetched
         self._iterator: str | None = None
         self._sizes = PageSizes()
-        self._next: Part | None = None
+        self._ready: list[Part] = []  # the page's next parts, which are none only at its end
         self._rest: Iterator[Part] = iter(())
         self._page_taken = asyncio.Event()
         self._is_last_page = False
@@ -53,8 +53,8 @@ class ShardReader:
     def lag(self) -> float:
         """The age in seconds of the oldest unsettled record, or the most that it may be."""
         arrived_at = self._intake.commits.unsettled_since(self._shard)
-        if arrived_at is None and self._next is not None:
-            arrived_at = self._next.arrived_at
+        if arrived_at is None and self._ready:
+            arrived_at = self._ready[0].arrived_at
         if arrived_at is not None:
             return max(0.0, time.time() - arrived_at)
         if self._behind or self._is_failing:
@@ -63,30 +63,28 @@ class ShardReader:
 
     def deliver(self, deliveries: list[Delivery], max_messages: int, max_bytes: int) -> int:
         """Add the records that fit these limits and the shard's shares. Return their bytes."""
-        shard, commits, part = self._shard, self._intake.commits, self._next
+        shard, commits, ready = self._shard, self._intake.commits, self._ready
         count = min(max_messages - len(deliveries), commits.room(shard))
-        room = commits.room_in_bytes(shard)
-        taken = 0
-        while part is not None and count and taken < room:
-            size = len(part.body)
-            if deliveries and taken + size > max_bytes:
-                break
-            receipt = commits.track(shard, part.position, size, part.arrived_at)
-            deliveries.append(part.to_delivery(shard, receipt))
-            part = next(self._rest, None)
-            count -= 1
-            taken += size
-        self._next = part
-        if part is None:
+        if not (count and ready):
+            return 0
+        ready += islice(self._rest, max(0, count + 1 - len(ready)))
+        parts = ready[:count]
+        sizes = [len(part.body) for part in parts]
+        positions, times = [part.position for part in parts], [part.arrived_at for part in parts]
+        limit = max_bytes if deliveries else max(max_bytes, sizes[0])
+        receipts = commits.track_fitting(shard, positions, sizes, times, limit)
+        deliveries += map(Part.to_delivery, parts, repeat(shard), receipts)
+        del ready[: len(receipts)]
+        if not ready:
             self._page_taken.set()
-        return taken
+        return sum(sizes[: len(receipts)])
 
     async def run(self) -> None:
         """Fetch a page whenever the last has been taken, until the shard ends."""
         while not self._is_last_page:
             await asyncio.sleep(self._next_read - self._now())
             self._accept(await self._fetch())
-            if self._next is not None:
+            if self._ready:
                 self._page_taken.clear()
                 self._intake.wake()
                 await self._page_taken.wait()
@@ -107,7 +105,7 @@ class ShardReader:
         if records:
             self._position = records[-1].sequence, None
         self._rest = parts_of(self._shard, records, self._start.handled)
-        self._next = next(self._rest, None)
+        self._ready = list(islice(self._rest, 1))
 
     async def _fetch(self) -> Page:
         backoff = MIN_READ_INTERVAL

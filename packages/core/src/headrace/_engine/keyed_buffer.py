@@ -49,6 +49,15 @@ class KeyedBuffer(Buffer):
         self._unseen += zip(count(self._arrived), keys, items, repeat(now))
         self._arrived += len(items)
 
+    def add_all(self, entries: Iterable[Entry], now: float) -> None:
+        """Like `add` for each of them, but faster."""
+        known, unseen, number = self.entries, self._unseen, self._arrived
+        for entry in entries:
+            entry.number, known[number], key = number, entry, entry.exclusive_key
+            unseen.append((number, number if key is None else key, entry.item, now))
+            number += 1
+        self._arrived = number
+
     def allow_quiet_writes(self, capacity: int) -> bool:
         # Rows stay unseen only while no slot is looking for work, and the next to look will tell.
         self.quiet = capacity - len(self) if self._unseen else 0
@@ -100,7 +109,9 @@ class KeyedBuffer(Buffer):
             return None
         numbers, keys, items, _ = zip(*self._next, strict=True)
         batch = Batch(slot, list(items), int(self._next_oldest), self.make_entry, numbers, keys)
-        if self.entries:
+        if len(self.entries) == len(self):  # as with a broker, whose items all have one
+            batch.known_entries = list(map(self.entries.pop, numbers))
+        elif self.entries:
             batch.known_entries = batch.make_entries(self._pop_entry)
         self._next = []
         self._next_oldest = math.inf

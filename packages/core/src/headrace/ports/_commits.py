@@ -1,13 +1,18 @@
 """Works out which positions of a log are safe to commit. Every log adapter uses it."""
 
+from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, groupby, islice, repeat
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
 
 from headrace.ports._abilities import DEFAULT_CAPACITY_BYTES
 from headrace.ports._messages import Failure, Outcome
+
+_partition_of = attrgetter("partition")
 
 
 class LogReceipt(Struct, eq=False, gc=False):
@@ -117,25 +122,54 @@ class CommitTracker:
         self._unsettled_bytes += size
         return receipt
 
+    def track_fitting(
+        self,
+        partition: str,
+        positions: Iterable[Any],
+        sizes: Sequence[int],
+        written_at: Iterable[float | None],
+        max_bytes: int,
+    ) -> list[LogReceipt]:
+        """Like `track`, for a partition's next records. Return the receipts of those that fit.
+
+        It takes records from the front while the partition has `room` for another, and while their
+        sizes add up to no more than `max_bytes`. The adapter keeps the rest for a later call.
+        """
+        totals = list(accumulate(sizes[: self.room(partition)]))
+        within_share = bisect_left(totals, self.room_in_bytes(partition)) + 1
+        if not (count := min(within_share, bisect_right(totals, max_bytes))):
+            return []
+        assignment = self._assignments[partition]
+        fields = repeat(partition), positions, repeat(assignment.epoch), repeat(False), sizes
+        receipts = list(islice(map(LogReceipt, *fields, written_at), count))
+        assignment.window += receipts
+        assignment.unsettled_bytes += totals[count - 1]
+        self._unsettled_bytes += totals[count - 1]
+        return receipts
+
     def settle(self, receipts: Iterable[LogReceipt]) -> list[Outcome]:
         """Mark records as settled, and return one outcome for each receipt.
 
         A stale receipt settles nothing and gets a `Failure`. Settling a record twice is harmless.
         """
         outcomes: list[Outcome] = []
-        for receipt in receipts:
-            assignment = self._assignments.get(receipt.partition)
-            if assignment is None or assignment.epoch is not receipt._epoch:
-                outcomes.append(Failure(f"partition {receipt.partition!r} was reassigned"))
-                continue
-            if not receipt._settled:
-                receipt._settled = True
-                assignment.unsettled_bytes -= receipt._size
-                self._unsettled_bytes -= receipt._size
-            window = assignment.window
-            while window and window[0]._settled:
-                assignment.unsaved = window.popleft()
-            outcomes.append(None)
+        for partition, run in groupby(receipts, _partition_of):
+            assignment = self._assignments.get(partition)
+            epoch, freed = assignment and assignment.epoch, 0
+            for receipt in run:
+                if receipt._epoch is not epoch:
+                    outcomes.append(Failure(f"partition {partition!r} was reassigned"))
+                    continue
+                if not receipt._settled:
+                    receipt._settled = True
+                    freed += receipt._size
+                outcomes.append(None)
+            if assignment is not None:
+                assignment.unsettled_bytes -= freed
+                self._unsettled_bytes -= freed
+                window = assignment.window
+                while window and window[0]._settled:
+                    assignment.unsaved = window.popleft()
         return outcomes
 
     def unsaved(self) -> list[LogReceipt]:

@@ -58,8 +58,9 @@ class Intake:
         self._dispatcher.wake()
 
     def _decode(self, unpacked: list[int]) -> None:
-        waiting, add, decode = self.waiting, self._buffer.add, self._decoder.entries
-        now, room, raw = self._dispatcher.now(), self._capacity - self.decoded_bytes, 0
+        waiting, decode = self.waiting, self._decoder.entries
+        room, raw = self._capacity - self.decoded_bytes, 0
+        decoded: list[Entry] = []
         while waiting and room > 0:
             ticket = waiting[0]
             try:
@@ -75,11 +76,11 @@ class Intake:
                 unpacked.clear()
             room -= ticket.size
             ticket.open = len(entries)
-            for entry in entries:
-                add(entry, now)
+            decoded += entries
             if not entries:
                 room += ticket.size
                 self._on_empty([ticket])
+        self._buffer.add_all(decoded, self._dispatcher.now())
         self.raw_bytes -= raw
         self.decoded_bytes = self._capacity - room
         if self._timer is None:

@@ -41,7 +41,7 @@ class LeaseKeeper:
             self._tasks.start(self._keep())
 
     def drop(self, tickets: Iterable[Ticket]) -> None:
-        for ticket in tickets:
+        for ticket in tickets if self._held else ():
             self._held.pop(ticket, None)
 
     def expired(self, tickets: Iterable[Ticket]) -> list[Ticket]:

@@ -37,6 +37,5 @@ def line_up_trial(buffer: KeyedBuffer, untried: list[Entry], now: float) -> None
     newest_first = reversed(lines.values())
     for line in sorted(newest_first, key=lambda line: line[0].message.attempt):
         trial.update(line[: buffer.batch_size - len(trial)])
-    for entry in sorted(waiting, key=lambda entry: entry not in trial):
-        buffer.add(entry, now)
+    buffer.add_all(sorted(waiting, key=lambda entry: entry not in trial), now)
     buffer.flush_before = buffer.next_number
