@@ -52,7 +52,7 @@ class Decoder:
             # The adapter's frames may hold the delivery, and no cycle through one is collected.
             error.__traceback__ = error.__context__ = error.__cause__ = None
             return [self.undecodable(message, ticket, error)]
-        key = broker_key(message) if self._ordered else None
+        key = (message.key or broker_key(message)) if self._ordered else None  # spares a call
         try:
             items = self._decode(message.body, message.headers)
             if self._key is not None:
