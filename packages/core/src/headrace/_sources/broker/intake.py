@@ -70,16 +70,17 @@ class Intake:
                     break
                 unpacked.clear()
             waiting.popleft()
-            raw += ticket.size
+            raw += (size := ticket.size)
             if unpacked:
-                ticket.size += sum(unpacked)
+                ticket.size = size = size + sum(unpacked)
                 unpacked.clear()
-            room -= ticket.size
-            ticket.open = len(entries)
-            decoded += entries
-            if not entries:
-                room += ticket.size
-                self._on_empty([ticket])
+            if entries:
+                room -= size
+                decoded += entries
+            if len(entries) != 1:
+                ticket.open = len(entries)
+                if not entries:
+                    self._on_empty([ticket])
         self._buffer.add_all(decoded, self._dispatcher.now())
         self.raw_bytes -= raw
         self.decoded_bytes = self._capacity - room
