@@ -1,8 +1,10 @@
 """`capacity_bytes` bounds what a channel holds from a broker, and what it holds to send."""
 
 import asyncio
+import gc
 import gzip
 import math
+import weakref
 
 import pytest
 from kit.apps import Probe, Words, first_letter
@@ -421,3 +423,29 @@ async def test_sends_grow_back_once_the_link_is_fast_again():
 def test_a_capacity_bytes_that_is_no_count_is_refused(value):
     with pytest.raises(ConfigurationError, match="capacity_bytes"):
         Probe(capacity_bytes=value)
+
+
+@virtual_clock
+async def test_a_large_body_is_let_go_while_its_ack_waits_for_the_broker():
+    class Body(bytearray):
+        """Unlike bytes, it can be watched through a weak reference."""
+
+    class Copying(Queue):
+        def delivery(self, message, receipt):
+            body = Body(message.body)
+            bodies.append(weakref.ref(body))
+            return structs.replace(super().delivery(message, receipt), body=body)
+
+        async def fault(self, operation, argument):
+            if operation == "ack":
+                await asyncio.sleep(5)
+
+    bodies = []
+    queue = Copying().put(*["x" * 100_000] * 10)
+    probe = Probe(transport=queue)
+    async with probe.app:
+        await asyncio.sleep(4)
+        gc.collect()
+        assert (len(probe.handled), len(queue.unacked)) == (10, 10)
+        assert [body() is None for body in bodies] == [True] * 10
+        await queue.emptied()

@@ -95,6 +95,17 @@ async def test_a_message_on_its_last_delivery_is_kept_where_giving_it_back_would
 
 
 @virtual_clock
+async def test_a_message_on_its_last_delivery_keeps_no_other_message_with_it():
+    queue = RedrivenQueue(max_deliveries=2).put(*range(50))
+    queue.messages[8].attempts = 1
+    async with Probe(hangs_on(5), transport=queue).app:
+        await asyncio.sleep(100)
+        assert ids_in_hand(queue) == ["m5", "m8"]
+        await queue.emptied()
+    assert queue.dead == []
+
+
+@virtual_clock
 async def test_on_fifo_the_hung_group_stays_and_the_others_go_back():
     items = ["w0", "w1", "a0", "b0", "a1", "b1"]
     queue = Queue(fifo=True).put(*items[:2], key=first_letter)

@@ -40,6 +40,34 @@ async def test_more_leases_than_one_call_holds_are_all_kept(max_acks):
     assert queue.most_at_once["extend"] <= max_acks
 
 
+@virtual_clock
+async def test_a_message_that_ends_during_a_round_of_extends_holds_up_no_other():
+    async def extend_slowly(operation, ids):
+        if operation == "extend":
+            await asyncio.sleep(0.5)
+
+    def short_for_the_second(batch, context):
+        return asyncio.sleep(10.2 if batch == [1] else 12)  # the round starts at 10 s
+
+    queue = Queue(lease=30, max_receipts=1, max_acks=1).put(0, 1, 2)
+    queue.fault = extend_slowly
+    async with Probe(short_for_the_second, transport=queue, concurrency=3).app:
+        await queue.emptied()
+    assert queue.called("extend") == [["m0"], ["m2"]]
+
+
+@virtual_clock
+async def test_an_extend_that_answers_for_too_few_messages_is_reported(caplog):
+    class Curt(Queue):
+        async def extend(self, receipts):
+            return (await super().extend(receipts))[1:]
+
+    queue = Curt(lease=30).put(1, 2)
+    async with Probe(takes(12), transport=queue, batch_size=2).app:
+        await queue.emptied()
+    assert "could not extend leases" in caplog.text
+
+
 async def raises(ids):
     raise TransportError("disconnected")
 
