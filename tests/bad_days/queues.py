@@ -66,6 +66,10 @@ class RedrivenQueue(Queue):
         self.url = self._create(self.name, VisibilityTimeout=str(lease), RedrivePolicy=policy)
 
     def unsettled(self):
+        """In the middle of a receive LocalStack counts a message nowhere, so 0 is asked again."""
+        return next(filter(None, (self._count() for _ in range(4))), 0)
+
+    def _count(self):
         attributes = self._attributes(self.url)
         states = ("", "NotVisible", "Delayed")
         return sum(int(attributes[f"ApproximateNumberOfMessages{each}"]) for each in states)

@@ -59,7 +59,14 @@ class Queue:
         return drained
 
     def counts(self):
-        """How many messages are visible, and how many are hidden."""
+        """How many messages are visible, and how many are hidden.
+
+        In the middle of a receive LocalStack counts a message as neither, so one reading can
+        show a busy queue as empty. The fullest of several is the true one.
+        """
+        return max((self._read_counts() for _ in range(4)), key=sum)
+
+    def _read_counts(self):
         names = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
         reply = self.client.get_queue_attributes(QueueUrl=self.url, AttributeNames=names)
         return tuple(int(reply["Attributes"][name]) for name in names)
