@@ -8,7 +8,7 @@ import weakref
 
 import pytest
 from kit.apps import Probe, Words, first_letter
-from kit.broker import Log, Queue
+from kit.broker import Log, Queue, slows
 from msgspec import structs
 
 from headrace import App, ConfigurationError, Gzip, SendError, TransportError, producer_channel
@@ -436,12 +436,9 @@ async def test_a_large_body_is_let_go_while_its_ack_waits_for_the_broker():
             bodies.append(weakref.ref(body))
             return structs.replace(super().delivery(message, receipt), body=body)
 
-        async def fault(self, operation, argument):
-            if operation == "ack":
-                await asyncio.sleep(5)
-
     bodies = []
     queue = Copying().put(*["x" * 100_000] * 10)
+    queue.fault = slows("ack", 5)
     probe = Probe(transport=queue)
     async with probe.app:
         await asyncio.sleep(4)

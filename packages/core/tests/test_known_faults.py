@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from kit.apps import Letters, Probe, fails_on, first_letter, other_tasks, takes
-from kit.broker import Log, Queue, Stored, now
+from kit.broker import Log, Queue, Stored, now, slows
 
 from headrace import (
     App,
@@ -142,14 +142,11 @@ async def test_leases_prefetched_work_is_handled_once_by_two_workers():
 async def test_leases_are_not_extended_after_settlement_nor_over_a_retry_delay():
     queue = Queue(lease=3).put(1, 2)
 
-    async def slow_extension(operation, ids):
-        await asyncio.sleep(0.9 if operation == "extend" else 0)
-
     async def behave(batch, context):
         await asyncio.sleep(1.6)
         assert batch == [1]
 
-    queue.fault = slow_extension
+    queue.fault = slows("extend", 0.9)
     async with Probe(behave, transport=queue, concurrency=2, redelivery=Backoff(64)).app:
         await asyncio.sleep(20)
     assert len(queue.called("extend")) == 1

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from kit.apps import Letters, Probe, fails_on, first_letter, takes
 from kit.blocking import block_the_loop, run_blockable
-from kit.broker import Queue, now
+from kit.broker import Queue, now, slows
 from msgspec import structs
 
 from headrace import Retry, TransportError
@@ -42,15 +42,11 @@ async def test_more_leases_than_one_call_holds_are_all_kept(max_acks):
 
 @virtual_clock
 async def test_a_message_that_ends_during_a_round_of_extends_holds_up_no_other():
-    async def extend_slowly(operation, ids):
-        if operation == "extend":
-            await asyncio.sleep(0.5)
-
     def short_for_the_second(batch, context):
         return asyncio.sleep(10.2 if batch == [1] else 12)  # the round starts at 10 s
 
     queue = Queue(lease=30, max_receipts=1, max_acks=1).put(0, 1, 2)
-    queue.fault = extend_slowly
+    queue.fault = slows("extend", 0.5)
     async with Probe(short_for_the_second, transport=queue, concurrency=3).app:
         await queue.emptied()
     assert queue.called("extend") == [["m0"], ["m2"]]

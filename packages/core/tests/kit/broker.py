@@ -26,6 +26,16 @@ def now():
     return asyncio.get_running_loop().time()
 
 
+def slows(operation, seconds):
+    """A `fault` that makes each call of one operation take so long."""
+
+    async def fault(called, argument):
+        if called == operation:
+            await asyncio.sleep(seconds)
+
+    return fault
+
+
 @dataclass(eq=False)
 class Stored:
     body: bytes | None
