@@ -3,12 +3,13 @@
 import asyncio
 
 import pytest
-from kit.apps import Probe, first_letter, takes
+from kit.apps import Letters, Probe, Words, first_letter, takes
 from kit.broker import Queue, now
 from kit.redrive import RedrivenQueue
 
-from headrace import Parallel, Rate, RetryAfter, SendError
+from headrace import CircuitBreaker, Parallel, Rate, RetryAfter, SendError
 from headrace_conformance.clock import virtual_clock
+from headrace_memory import MemoryStore
 
 
 def puts_off_once(wishes, *, by_raising=True):
@@ -160,3 +161,35 @@ async def test_a_slowed_fifo_worker_tries_what_its_last_batch_left_before_what_h
     async with probe.app:
         await queue.emptied()
     assert not queue.dead
+
+
+def fails_the_bad_words(batch, context):
+    for item, message in zip(batch, context.messages, strict=True):
+        if item.startswith("bad"):
+            message.fail(ValueError(item))
+
+
+@pytest.mark.parametrize("in_lambda", [False, True])
+@virtual_clock
+async def test_an_open_breaker_lets_a_message_finish_once_part_of_it_is_a_dead_letter(in_lambda):
+    queue, letters = Queue(fifo=True).put(b"bad1 bad2 good", key="A"), Letters()
+    options = {"breaker": CircuitBreaker(failures=1), "dead_letter": letters, "batch_size": 3}
+    probe = Probe(fails_the_bad_words, transport=queue, codec=Words(), **options)
+    if in_lambda:
+        assert await probe.invoke(queue.event()) == {"unacked": []}
+    else:
+        async with probe.app:
+            await queue.emptied(within=100)
+    assert (letters.items, probe.calls[-1]) == (["bad1", "bad2"], ["good"])
+
+
+@virtual_clock
+async def test_an_operators_pause_does_not_widen_the_margin_of_a_shared_rate():
+    probe = Probe(rate=Rate(1, store=MemoryStore()))
+    async with probe.app:
+        await probe.writer.write_many(range(4))
+        await asyncio.sleep(0.5)
+        probe.app.control(probe.channel).pause()
+        await asyncio.sleep(9.5)
+        probe.app.control(probe.channel).resume()
+    assert probe.times == pytest.approx([0, 10, 11.05, 12.1], abs=0.01)

@@ -66,6 +66,21 @@ async def test_the_other_suspects_go_back_to_return_a_second_apart():
 
 
 @virtual_clock
+async def test_a_suspect_that_comes_after_a_lull_is_not_joined_by_the_next():
+    queue, held = Crashed(poll=20), []
+    probe = Probe(
+        lambda batch, context: held.append(len(queue.in_hand)), transport=queue, batch_size=25
+    )
+    async with probe.app:
+        for item, gap in enumerate([0.5, 0.5, 0.5, 5, 1, 5]):
+            queue.came(3, item)
+            await asyncio.sleep(gap)
+        await queue.emptied()
+    assert held == [1] * 6
+    assert not queue.called("release")
+
+
+@virtual_clock
 async def test_suspects_on_their_last_delivery_are_kept_and_run_in_turn():
     queue = Crashed().came(4, *range(4))
     probe = Probe(takes(20), transport=queue, batch_size=10, concurrency=4)

@@ -6,7 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from headrace import TransportError
-from headrace.ports import Delivery
+from headrace.ports import Delivery, Release
 
 _CALLS = ("receive", "receive_within", "ack", "release", "extend", "ping")
 
@@ -21,6 +21,8 @@ class Line:
         self._up.set()
         self._silent = False
         self.delivered_bytes = 0
+        self.held = {}
+        """The deliveries that the worker has not yet tried to settle, by their receipts."""
 
     def cut(self, *, silently=False):
         """Calls fail from now on. If `silently`, they hang instead, and fail when it is mended."""
@@ -40,6 +42,9 @@ class Line:
             yield SimpleNamespace(limits=inner.limits, interrupt=inner.interrupt, **calls)
 
     async def _call(self, method, *arguments):
+        if method.__name__ in ("ack", "release"):
+            for each in arguments[0]:
+                self.held.pop(each.receipt if isinstance(each, Release) else each, None)
         if self._up.is_set():
             self._calls.add(call := asyncio.create_task(method(*arguments)))
             try:
@@ -54,6 +59,7 @@ class Line:
         raise TransportError("the line is cut")
 
     def _count(self, reply):
-        bodies = [each.body for each in reply or () if isinstance(each, Delivery)]
-        self.delivered_bytes += sum(map(len, bodies))
+        deliveries = [each for each in reply or () if isinstance(each, Delivery)]
+        self.delivered_bytes += sum(len(each.body) for each in deliveries)
+        self.held.update((each.receipt, each) for each in deliveries)
         return reply

@@ -69,7 +69,7 @@ async def _serve(world, work):
             tasks = [asyncio.create_task(work()), asyncio.create_task(_meddle(world))]
             await asyncio.wait(tasks[:1], timeout=scenario.stop_after)
             tasks[1].cancel()
-            began_stopping = now()
+            began_stopping, world.stopping = now(), True
     except ShutdownTimeoutError as error:
         return error.items
     except (ValueError, HeadraceError):
@@ -99,6 +99,8 @@ async def _meddle(world):
                 control = world.app.control(world.channels[tag])
                 control.set_concurrency(pick.randint(1, 5))
                 control.pause()
+                for watcher in world.watchers:
+                    watcher.paused(tag)
                 await asyncio.sleep(pick.uniform(0, 2))
                 control.resume()
                 for watcher in world.watchers:

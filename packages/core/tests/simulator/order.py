@@ -1,7 +1,5 @@
 """Checks that each key keeps its order, whatever routes, groups and calls its items are in."""
 
-from kit.broker import now
-
 from simulator.items import names_among
 from simulator.watcher import Watcher
 
@@ -39,7 +37,7 @@ class Order(Watcher):
     def _waits_for_a_retry(self, item):
         """A retry that the shutdown has no time for is put off, and its key waits with it."""
         world, scenario = self.world, self.scenario
-        if not (scenario.keyed and scenario.uses("retry") and scenario.stop_after is not None):
+        if not (scenario.keyed and scenario.uses("retry") and world.stopping):
             return False
         failed = set(world.calls) - world.succeeded - world.dead
-        return now() > scenario.stop_after and any(each[0] == item[0] for each in failed)
+        return any(each[0] == item[0] for each in failed)

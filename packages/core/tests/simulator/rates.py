@@ -1,6 +1,7 @@
 """Rates, a flaky store to share them through, rival workers, and the checks on every window."""
 
 import asyncio
+import math
 from collections import defaultdict
 
 from kit.broker import now
@@ -19,6 +20,8 @@ class FlakyRates:
         self._world = world
         self._records = {}
         self.calls = 0
+        self.awaited = []
+        """The reserved times that a call had to wait for."""
 
     async def __aenter__(self):
         return self
@@ -31,6 +34,8 @@ class FlakyRates:
         await self._travel()
         self._records[scope], reservation = reserve_in(self._records.get(scope), now(), request)
         await self._travel()
+        if reservation.wait:
+            self.awaited.append(now() + reservation.wait)
         return reservation
 
     async def _travel(self):
@@ -50,6 +55,13 @@ class Rates(Watcher):
         self._store = None if self.scenario.features.rate == "local" else FlakyRates(world)
         self._starts = defaultdict(list)
         self._calls = 0
+        self._pauses = []
+
+    def paused(self, tag):
+        self._pauses.append([now(), math.inf])
+
+    def resumed(self, tag):
+        self._pauses[-1][1] = now()
 
     def rate(self, count, per):
         return Rate(count, per, self._store, self._store and f"{count} per {per}")
@@ -107,5 +119,9 @@ class Rates(Watcher):
         is_quick = scenario.features.store_latency < 0.01
         is_calm = scenario.nothing_fails and scenario.has_time_for_all and not scenario.stop_after
         if self._store and is_quick and is_calm:
-            asked = self._store.calls
+            # A turn that falls in a pause is lost, and must be asked for again.
+            lost = sum(
+                start <= at <= end for at in self._store.awaited for start, end in self._pauses
+            )
+            asked = self._store.calls - lost
             self.expect(asked <= self._calls, f"{asked} store calls for {self._calls} of handlers")

@@ -38,6 +38,9 @@ class Watcher:
     def buried(self, names, reason):
         """A dead-letter target took an item, or a whole message."""
 
+    def paused(self, tag):
+        """The operator has paused this channel."""
+
     def resumed(self, tag):
         """The operator has resumed this channel."""
 

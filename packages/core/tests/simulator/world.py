@@ -27,6 +27,7 @@ class World:
         self.calm = False
         """No more faults, and every handler behaves."""
 
+        self.stopping = False
         self.violations = []
         self.trace = []
         self.calls = Counter()

@@ -10,7 +10,7 @@ from headrace._engine.dispatcher import Step
 from headrace._engine.entry import faulted, judge, unsettled
 from headrace._engine.holds import Hold, Holds
 from headrace._engine.tasks import spawn
-from headrace._engine.verdict import BLOCKED, DONE
+from headrace._engine.verdict import BLOCKED, DEAD, DONE
 from headrace._log import call_back, logger
 
 
@@ -32,7 +32,7 @@ class Breaker:
         async def step(batch: Batch) -> None:
             slot = batch.slot
             probe = self._open_until is not None
-            if probe and not slot.holds.placed.get(Hold.BREAKER):  # no probe is due
+            if probe and not (slot.holds.placed.get(Hold.BREAKER) or _ends_a_dead_letter(batch)):
                 judge(batch.entries, BLOCKED)
                 return
             # A log tries a bad record again for ever, which says nothing of an outage.
@@ -130,3 +130,13 @@ class Breaker:
             await result
         except Exception:
             logger.exception("channel %r: %s raised", self._channel, name)
+
+
+def _ends_a_dead_letter(part: Batch) -> bool:
+    """Whether an earlier item of its first message has just been dead-lettered.
+
+    The rest cannot wait for a probe. The whole message would come again, and fail at that item.
+    """
+    whole, message = part.slot.batch, part.entries[0].message
+    entries = () if whole is None else whole.entries
+    return any(entry.message is message and entry.verdict.fate is DEAD for entry in entries)

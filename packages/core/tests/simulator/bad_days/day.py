@@ -44,4 +44,4 @@ class Day:
         return [Order(f"{keys[n]}{n}", notes[n] * note_size, routes[n]) for n in range(count)]
 
     def __str__(self):
-        return "\n".join(f"  {k}: {v}" for k, v in vars(self).items() if k != "random")
+        return "\n".join(f"  {k}: {v!s:.100}" for k, v in vars(self).items() if k != "random")

@@ -1,6 +1,7 @@
 """Each function is one kind of bad day, with the promises that must hold on it."""
 
 import asyncio
+import json
 
 from kit.blocking import block_the_loop
 from kit.broker import now
@@ -76,20 +77,28 @@ async def a_message_fails_every_batch_that_it_is_in(fleet):
 async def the_handlers_database_is_down(fleet):
     day = fleet.day
     day.keys = [chr(0x100 + number) for number in range(200)]
-    # Of a short queue, one worker may get only a few messages, and use up their deliveries.
     await fleet.put(day.orders(day.random.choice([50, 200]) if day.workers == 1 else 200))
-    back_at = day.random.uniform(20, 40)
+    back_at, had_no_choice = day.random.uniform(20, 40), []
 
     async def behave(worker, names):
         if now() < back_at:
+            if day.workers > 1 and _holds_only_last_deliveries(fleet, worker, names):
+                had_no_choice.extend(names)
             raise ConnectionRefusedError
 
     fleet.behave = behave
     fleet.start(day.workers)
     await asyncio.sleep(back_at - 1)
     _expect_states(fleet, "failing")
-    await fleet.check_drained()
+    await fleet.check_drained(dead=had_no_choice)
     fleet.expect(min(fleet.handled.values()) < back_at + 11, "it slept past its longest pause")
+
+
+def _holds_only_last_deliveries(fleet, worker, names):
+    """The limit of guarantee 11: another worker holds the backlog, and this one must try these."""
+    route = fleet.written[names[0]].route
+    held = [each for each in worker.line.held.values() if json.loads(each.body)["route"] == route]
+    return all(each.attempt == fleet.day.max_deliveries for each in held)
 
 
 @trouble

@@ -119,6 +119,8 @@ class Fetcher:
             return
         self.prefetch.polled(poll.messages, len(deliveries))
         self._take_in(deliveries)
+        if self._quarantine.active:  # more may follow, and a second poll would bring one too soon
+            self.prefetch.poll_singly()
         if self._stopped:
             await self._give_back_late_arrivals()
             return

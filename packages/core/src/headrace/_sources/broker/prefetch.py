@@ -87,3 +87,6 @@ class Prefetch:
             self._polls_allowed = min(self._polls_allowed + 1, self._limits.max_receives)
         elif got * 2 < asked:
             self._polls_allowed = max(self._polls_allowed - 1, 1)
+
+    def poll_singly(self) -> None:
+        self._polls_allowed = 1

@@ -105,9 +105,10 @@ class Pacer:
             while True:
                 limit = self._limit
                 permit = await limit.ask(count, holds.deadline)
-                if permit.valid_from > holds.now():
-                    await _wait(slot, permit.valid_from, partial(self._has_replaced, limit))
-                if permit.count and permit.is_still_good() and limit is self._limit:
+                on_time = permit.valid_from <= holds.now() or await _wait(
+                    slot, permit.valid_from, partial(self._has_replaced, limit)
+                )
+                if on_time and permit.count and permit.is_still_good() and limit is self._limit:
                     return permit
         finally:
             slot.began = holds.now()
@@ -116,10 +117,11 @@ class Pacer:
         return self._limit is not limit
 
 
-async def _wait(slot: Slot, when: float, is_outdated: Callable[[], bool]) -> None:
+async def _wait(slot: Slot, when: float, is_outdated: Callable[[], bool]) -> bool:
+    """False if a pause outlasted the wait. That must not be taken for a slow store or timer."""
     holds = slot.holds
     if is_outdated():
-        return
+        return True
 
     def is_in_vain() -> bool:
         return slot.halted or when >= holds.deadline or Hold.UNSUBSCRIBED in holds.placed
@@ -127,8 +129,10 @@ async def _wait(slot: Slot, when: float, is_outdated: Callable[[], bool]) -> Non
     holds.until(when + _HEAD_START, Hold.RATE)
     async with until(when):
         await holds.watch.until(lambda: is_in_vain() or is_outdated())
+    on_time = Hold.PAUSED not in holds.placed
     await holds.watch.until(lambda: Hold.PAUSED not in holds.placed or is_in_vain())
     if slot.halted:
         raise Halted
     if (left := 0 if is_outdated() else when - holds.now()) > EARLY or Hold.PAUSED in holds.placed:
         raise RetryAfter(left)
+    return on_time
