@@ -4,10 +4,11 @@ import asyncio
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from faststream import AckPolicy
 from faststream.kafka import KafkaBroker, KafkaMessage
 from orders import Order, order_json
@@ -21,6 +22,8 @@ TOPIC = "orders"
 RECORDS = 100_000
 PARTITIONS = 8
 BATCH_SIZE = 100
+
+decode = msgspec.json.Decoder(Order).decode
 
 
 class Meter:
@@ -56,7 +59,6 @@ async def headrace_worker(servers: str, group: str, meter: Meter) -> None:
 async def faststream_worker(servers: str, group: str, meter: Meter) -> None:
     # By default it logs every batch, and decodes with `json` and then pydantic.
     broker = KafkaBroker(servers, logger=None, apply_types=False)
-    decode = msgspec.json.Decoder(Order).decode
 
     async def decode_batch(message: KafkaMessage) -> list[Order]:
         return [decode(body) for body in message.body]
@@ -78,15 +80,47 @@ async def faststream_worker(servers: str, group: str, meter: Meter) -> None:
     await broker.stop()
 
 
-async def bare_worker(servers: str, group: str, meter: Meter) -> None:
+def only_decode(records: list[ConsumerRecord], meter: Meter) -> None:
+    meter.count([decode(record.value) for record in records])
+
+
+class Message(msgspec.Struct, gc=False):
+    body: bytes
+    id: str
+    key: str
+    offset: int
+    timestamp: float
+    settled: bool = False
+
+
+def also_keep_account(records: list[ConsumerRecord], meter: Meter) -> None:
+    """The least that lets a record fail alone: a message with an id, a busy key and a verdict."""
+    name = f"{TOPIC}-{records[0].partition}"
+    messages = [
+        Message(
+            r.value,
+            f"{name}:{r.offset}:{r.timestamp}",
+            r.key.decode(),
+            r.offset,
+            r.timestamp / 1000,
+        )
+        for r in records
+    ]
+    busy = {message.key for message in messages}
+    meter.count([decode(message.body) for message in messages])
+    for message in messages:
+        message.settled = True
+    busy.clear()
+
+
+async def bare_worker(servers: str, group: str, meter: Meter, handle=only_decode) -> None:
     """It commits what was handled every 0.1 s and at the end, as Headrace does."""
-    decode = msgspec.json.Decoder(Order).decode
     options = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
     async with AIOKafkaConsumer(TOPIC, bootstrap_servers=servers, group_id=group, **options) as log:
         commit_at = 0.0
         while not meter.done.is_set():
             for records in (await log.getmany(timeout_ms=1000, max_records=BATCH_SIZE)).values():
-                meter.count([decode(record.value) for record in records])
+                handle(records, meter)
             if time.monotonic() >= commit_at or meter.done.is_set():
                 await log.commit()
                 commit_at = time.monotonic() + 0.1
@@ -129,6 +163,16 @@ def comparisons() -> Iterator[Comparison]:
             on_new_loop(measure, bare_worker, kafka.bootstrap_servers),
             target=1.5,
             at_most=True,
+        )
+        floor = partial(bare_worker, handle=also_keep_account)
+        yield Comparison(
+            "Floor of Kafka consuming and committing",
+            on_new_loop(measure, floor, kafka.bootstrap_servers),
+            "an aiokafka `getmany` loop",
+            on_new_loop(measure, bare_worker, kafka.bootstrap_servers),
+            target=1.5,
+            at_most=True,
+            runs_headrace=False,
         )
 
 

@@ -70,7 +70,10 @@ class Intake:
     def _decode(self, unpacked: list[int]) -> None:
         waiting, decode = self.waiting, self._entries_of
         room, raw = self._capacity - self.decoded_bytes, 0
-        decoded: list[Entry] = []
+        decoded = self._decoder.plain_entries(waiting) if self.raw_bytes <= room else []
+        if decoded:
+            raw = sum([waiting.popleft().size for _ in decoded])
+            room -= raw
         while waiting and room > 0:
             ticket = waiting[0]
             try:

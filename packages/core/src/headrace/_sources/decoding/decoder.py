@@ -1,10 +1,11 @@
 """From a delivery to entries. A message that cannot be decoded becomes one bad entry."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from headrace._checks import key_of
-from headrace._codecs.json import Json
+from headrace._codecs.json import Json, text_loader
 from headrace._codecs.tags import text_of
 from headrace._codecs.waiting import answer_of, decoding_waits
 from headrace._declare.grouping import group_of
@@ -60,6 +61,8 @@ def broker_key(message: Delivery) -> Hashable:
 
 
 class Decoder:
+    _load: Callable[[Any], Any] | None = None
+
     def __init__(
         self,
         codec: AnyCodec,
@@ -74,12 +77,27 @@ class Decoder:
         self._key = None if self._ordered else options.key
         self._shaped = options if options.shapes_batches else None
         self._alone_from = alone_from(max_deliveries)
+        if ordering is Ordering.LOG and not options.shapes_batches:
+            self._load = text_loader(codec)
         self.waits = decoding_waits(codec)
         """If so, use `awaited_entries` in place of `entries`."""
 
     def waits_for(self, message: Delivery) -> bool:
         """If not, `entries` will do for this message."""
         return self.waits
+
+    def plain_entries(self, tickets: Iterable[Any]) -> list[Entry]:
+        """A shortcut for a log's JSON records. It stops before the first that needs `entries`."""
+        load, entries = self._load, []
+        if load is not None:
+            with suppress(Exception):
+                for ticket in tickets:
+                    message = ticket.message
+                    if message.error is not None or message.attempt > 1:
+                        break
+                    key = message.key or broker_key(message)
+                    entries.append(Entry(load(message.body), message, key, key, 0, ticket))
+        return entries
 
     def entries(self, message: Delivery, ticket: object, items: Any = None) -> list[Entry]:
         """Raises only `CodecUnavailable`. `items` is what the codec gave, if it has been called."""
