@@ -1,6 +1,7 @@
 """Scorecards, the soak and the gate. What is asserted is counted, never timed."""
 
 import json
+import random
 import subprocess
 import sys
 import threading
@@ -193,7 +194,7 @@ def test_the_soak_tells_a_leak_from_a_full_archive(leaks):
     ("check", "worse"), [("pass", []), ("[abs(n) for n in range(20)]", ["send_calls"])]
 )
 def test_the_gate_trips_on_added_work_alone(tmp_path, monkeypatch, check, worse):
-    monkeypatch.setattr("headrace_conformance.scorecards._gate._COUNT_PAIRS", (1,))
+    monkeypatch.setattr("headrace_conformance.scorecards._gate._MOST_COUNT_PAIRS", 1)
     harness = Program("import sink; transport = sink.Sink()")
     base = adapter_in(tmp_path / "base")
     candidate = adapter_in(tmp_path / "candidate", ADAPTER.replace("pass", check))
@@ -206,7 +207,7 @@ def test_the_gate_trips_on_added_work_alone(tmp_path, monkeypatch, check, worse)
     [
         ("send_seconds", [1, 1, 1], [2, 2, 2], True),
         ("send_seconds", [1, 9, 1], [2, 2, 2], True),
-        ("send_seconds", [1, 1, 1], [9, 1, 9], False),
+        ("send_seconds", [1, 1, 1], [1, 9, 1], False),
         ("send_seconds", [1, 2, 2], [2, 2, 2], False),
         ("send_requests", [0.001], [0.002], False),
         ("send_requests", [0], [0.1], True),
@@ -214,3 +215,23 @@ def test_the_gate_trips_on_added_work_alone(tmp_path, monkeypatch, check, worse)
 )
 def test_noise_neither_makes_nor_hides_a_regression(name, base, candidate, regressed):
     assert Ratio(name, base, candidate, limit=1.3).regressed is regressed
+
+
+class Noisy:
+    """Stands in for a bench whose runs vary by a tenth, and of which one in five is disturbed."""
+
+    producer, event_source, consumer = True, False, False
+
+    def __init__(self, cost, pick):
+        self._cost, self._pick = cost, pick
+
+    def run(self, probe, **settings):
+        noise = self._pick.uniform(0.95, 1.05) * self._pick.choice([1, 1, 1, 1, 1.6])
+        return {"send_cpu_seconds": self._cost * noise}
+
+
+@pytest.mark.parametrize(("cost", "failures"), [(1, 0), (1.15, 200)])
+def test_the_gate_catches_15_percent_through_noise_and_raises_no_false_alarm(cost, failures):
+    pick = random.Random(0)
+    verdicts = [compare(Noisy(1, pick), Noisy(cost, pick))[0].regressed for _ in range(200)]
+    assert sum(verdicts) == failures

@@ -1,6 +1,6 @@
 """Compares two revisions of an adapter in one run, by counts and by ratios of times."""
 
-import operator
+import math
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +11,14 @@ from headrace_conformance.scorecards._probe.workload import Figures
 
 # By the end of a figure's name: the most that the candidate may cost over the base.
 _COUNTS = {"_calls": 1.1, "_modules": 1.05, "_requests": 1.25, "allocated_bytes": 1.25}
-_TIMES = {"_cpu_seconds": 1.3, "_seconds": 1.5}
+# Halfway to the 15% that must be caught, so that noise has the same room on either side.
+_TIMES = {"_cpu_seconds": 1.075, "_seconds": 1.5}
 
 # Added to both sides. Where a request carries thousands, a few more polls are no regression, and
 # neither is one turn given to another process in a run of milliseconds.
 _SLACK = {"_requests": 0.01, "allocated_bytes": 50.0, "_cpu_seconds": 0.0, "_seconds": 1e-6}
 
-# How many pairs of runs to take: first to look, and then, in all, to be sure of a regression.
-_COUNT_PAIRS, _TIME_PAIRS = (1, 5), (3, 9)
+_MOST_COUNT_PAIRS, _MOST_TIME_PAIRS = 5, 61
 _QUICK_MESSAGES = 200
 
 
@@ -31,13 +31,20 @@ class Ratio:
     candidate: Sequence[float]
     limit: float
 
+    def _of_pairs(self) -> list[float]:
+        slack = _by_ending(_SLACK, self.name) or sys.float_info.min
+        pairs = zip(self.base, self.candidate, strict=True)
+        return [(candidate + slack) / (base + slack) for base, candidate in pairs]
+
     @property
     def ratio(self) -> float:
-        """The lesser of the median pair and best against best: noise seldom lifts both."""
-        slack = _by_ending(_SLACK, self.name) or sys.float_info.min
-        base, candidate = ([each + slack for each in side] for side in (self.base, self.candidate))
-        pairs = map(operator.truediv, candidate, base)
-        return min(statistics.median(pairs), min(candidate) / min(base))
+        return statistics.median(self._of_pairs())
+
+    @property
+    def is_clear(self) -> bool:
+        """A sign test: chance would seldom put so many more pairs on one side of the limit."""
+        lead = sum(1 if each > self.limit else -1 for each in self._of_pairs())
+        return abs(lead) >= 3 * math.sqrt(len(self.base))
 
     @property
     def regressed(self) -> bool:
@@ -46,7 +53,8 @@ class Ratio:
     def __str__(self) -> str:
         return (
             f"{'WORSE' if self.regressed else 'ok':5} {self.name:26} {self.ratio:5.2f}x "
-            f"(limit {self.limit:g}x; {min(self.base):.4g} to {min(self.candidate):.4g})"
+            f"(limit {self.limit:g}x; {min(self.base):.4g} to {min(self.candidate):.4g}; "
+            f"{len(self.base)} pair(s))"
         )
 
 
@@ -68,24 +76,27 @@ def compare(base: Bench, candidate: Bench, *, quick: bool = False) -> list[Ratio
             figures |= bench.run("traffic.allocation", **size)
         return figures | bench.run("starts.worker") if bench.consumer else figures
 
-    ratios = _confirmed(counts, base, candidate, _COUNT_PAIRS, _COUNTS)
-    return ratios if quick else ratios + _confirmed(traffic, base, candidate, _TIME_PAIRS, _TIMES)
+    sides = base, candidate
+    ratios = _in_pairs(counts, sides, _COUNTS, _MOST_COUNT_PAIRS, lambda each: not each.regressed)
+    if not quick:
+        ratios += _in_pairs(traffic, sides, _TIMES, _MOST_TIME_PAIRS, lambda each: each.is_clear)
+    return ratios
 
 
-def _confirmed(
+def _in_pairs(
     run: Callable[[Bench], Figures],
-    base: Bench,
-    candidate: Bench,
-    stages: Sequence[int],
+    sides: tuple[Bench, Bench],
     limits: dict[str, float],
+    most: int,
+    is_settled: Callable[[Ratio], bool],
 ) -> list[Ratio]:
-    runs: dict[Bench, list[Figures]] = {base: [], candidate: []}
-    for pairs in stages:
-        for pair in range(len(runs[base]), pairs):
-            for bench in (candidate, base) if pair % 2 else (base, candidate):
-                runs[bench].append(run(bench))
-        ratios = list(_ratios(runs[base], runs[candidate], limits))
-        if not any(each.regressed for each in ratios):
+    """Takes pairs until every figure is settled, so a noisy machine gets more of them."""
+    runs: dict[Bench, list[Figures]] = {side: [] for side in sides}
+    for pair in range(most):
+        for bench in reversed(sides) if pair % 2 else sides:
+            runs[bench].append(run(bench))
+        ratios = list(_ratios(runs[sides[0]], runs[sides[1]], limits))
+        if all(map(is_settled, ratios)):
             break
     return ratios
 
