@@ -13,10 +13,11 @@ _ALLOWED = {"heap_bytes": 128 * 2**10, "resident_bytes": 2 * 2**20}
 
 METHOD = (
     f"One process writes {_BURST} messages every {_INTERVAL} s, or as the server allows, and "
-    "consumes them, after a backlog "
-    "that fills whatever is bounded. Its Python heap (tracemalloc) and resident memory are read "
-    "20 times in each third of the run, once all is handled and garbage is collected. The first "
-    "third warms up. "
+    "consumes them, after a backlog that fills whatever is bounded. They go through a router to "
+    "two channels with middleware, a propagated tenant, groups, a rate and a timeout, and one "
+    "with an async codec. About 1% each are rejected, postponed and retried. The process's "
+    "Python heap (tracemalloc) and resident memory are read 20 times in each third of the run, "
+    "once all is handled and garbage is collected. The first third warms up. "
     "Growth is the least reading of the last third, less the least of the middle one. More than "
     f"{_ALLOWED['heap_bytes'] // 2**10} KiB of heap or {_ALLOWED['resident_bytes'] // 2**20} MiB "
     "of resident memory fails."

@@ -6,8 +6,9 @@ import time
 import tracemalloc
 from collections import Counter
 
+from .busy import BusyClient
 from .meter import resident_bytes
-from .workload import PAGE, Client, Figures, Job, orders, probe, round_trip
+from .workload import PAGE, Figures, Job, names_of, orders, probe
 
 _SAMPLES = 20
 _SUSPECTS = 5
@@ -18,12 +19,12 @@ def _heap_by_line() -> Counter[str]:
     return Counter({str(each.traceback): each.size for each in lines})
 
 
-async def _write_for(seconds: float, client: Client, written: int, job: Job) -> int:
+async def _write_for(seconds: float, client: BusyClient, written: int, job: Job) -> int:
     """Gives the new total. A slow server gets fewer writes, so that the run still ends on time."""
     end = time.monotonic() + seconds
     while True:
         due = time.monotonic() + job["interval"]
-        await client.writer.write_many(orders(job["burst"], written))
+        await client.write(orders(job["burst"], written))
         written += int(job["burst"])
         await asyncio.sleep(due - time.monotonic())
         if time.monotonic() >= end:
@@ -33,14 +34,16 @@ async def _write_for(seconds: float, client: Client, written: int, job: Job) -> 
 @probe
 async def thirds(job: Job) -> Figures:
     """The least memory in each third of the run. Work in flight lifts it; only a leak stays."""
-    client, written = round_trip(job), job["messages"]
+    names, written = names_of(job), job["messages"]
+    client = names.get("soaked", BusyClient)(job, names["transport"])
     period = job["seconds"] / 3 / _SAMPLES
     floors, lines = [], Counter[str]()
     async with client.app:
         tracemalloc.start()
         # A backlog first, to fill whatever is bounded, such as an archive.
-        await client.write_pages(written, orders(PAGE))
-        await client.handles(written)
+        for first in range(0, written, PAGE):
+            await client.write(orders(min(PAGE, written - first), first))
+        await client.settles(written)
         began = time.monotonic()
         for third in range(3):
             if third == 1:
@@ -48,7 +51,7 @@ async def thirds(job: Job) -> Figures:
             heap, resident = [], []
             for _ in range(_SAMPLES):
                 written = await _write_for(period, client, written, job)
-                await client.handles(written)  # or a busy machine's backlog would pass for growth
+                await client.settles(written)  # or a busy machine's backlog would pass for growth
                 gc.collect()
                 heap.append(tracemalloc.get_traced_memory()[0])
                 resident.append(resident_bytes("VmRSS") or 0)
