@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -112,6 +113,9 @@ async def test_hr011_what_cannot_cross_to_a_process():
                 pass
 
 
+@pytest.mark.skipif(
+    sys.version_info < (3, 11, 6), reason="such a pool cannot break while it starts a process"
+)
 async def test_a_process_that_was_starting_as_its_pool_broke_is_ended(tmp_path, monkeypatch):
     started, start, others = [], SpawnProcess.start, set(threading.enumerate())
 

@@ -740,6 +740,7 @@ class SwallowsAnEarlyCancellation:
         await asyncio.sleep(0)
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)
+        asyncio.current_task().uncancel()  # or in Python 3.11.2 the next timeout would raise it
         return await super().receive(max_messages)
 
 
