@@ -50,6 +50,7 @@ nav:
       - how-to/async-codecs.md
       - how-to/schema-registry.md
       - how-to/django.md
+      - how-to/production.md
       - how-to/fleet.md
       - how-to/dead-letters.md
       - console.md
