@@ -39,9 +39,12 @@ def streams_on_moto():
 
 if __name__ == "__main__":
     from localstack.runtime.main import main
+    from localstack.services.s3 import provider as s3
     from twisted.internet import endpoints
 
     os.environ["HEADRACE_LOCALSTACK_PID"] = str(os.getpid())
     # The gateway would listen on every interface, whatever GATEWAY_LISTEN says.
     endpoints.TCP4ServerEndpoint = partial(endpoints.TCP4ServerEndpoint, interface="127.0.0.1")
+    # Its own folder is one for all users of the machine, and only the first could write to it.
+    s3.DEFAULT_S3_TMP_DIR = os.path.join(os.environ["FILESYSTEM_ROOT"], "s3")
     main()
