@@ -184,6 +184,16 @@ async def test_an_open_breaker_lets_a_message_finish_once_part_of_it_is_a_dead_l
 
 
 @virtual_clock
+async def test_no_other_message_runs_with_the_rest_of_such_a_dead_letter():
+    queue = Queue(fifo=True).put(b"bad1 bad2", key="A").put(b"bad3", b"bad4", key="B")
+    options = {"breaker": CircuitBreaker(failures=1), "dead_letter": Letters(), "batch_size": 4}
+    probe = Probe(fails_the_bad_words, transport=queue, codec=Words(), **options)
+    async with probe.app:
+        await asyncio.sleep(10)
+        assert (probe.calls[1:], probe.health.state) == ([["bad2"]], "breaker_open")
+
+
+@virtual_clock
 async def test_an_operators_pause_does_not_widen_the_margin_of_a_shared_rate():
     probe = Probe(rate=Rate(1, store=MemoryStore()))
     async with probe.app:

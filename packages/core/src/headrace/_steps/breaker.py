@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from headrace._declare.policies import CircuitBreaker
 from headrace._engine.batch import Batch, Slot
 from headrace._engine.dispatcher import Step
-from headrace._engine.entry import faulted, judge, unsettled
+from headrace._engine.entry import Entry, faulted, judge, unsettled
 from headrace._engine.holds import Hold, Holds
 from headrace._engine.tasks import spawn
-from headrace._engine.verdict import BLOCKED, DEAD, DONE
+from headrace._engine.verdict import BLOCKED, DEAD, DONE, UNTRIED
 from headrace._log import call_back, logger
 
 
@@ -32,8 +32,11 @@ class Breaker:
         async def step(batch: Batch) -> None:
             slot = batch.slot
             probe = self._open_until is not None
-            if probe and not (slot.holds.placed.get(Hold.BREAKER) or _ends_a_dead_letter(batch)):
+            if probe and not slot.holds.placed.get(Hold.BREAKER):  # no probe is due
                 judge(batch.entries, BLOCKED)
+                if rest := _rest_of_dead_letters(batch):
+                    judge(rest, UNTRIED)
+                    await inner(batch.part(rest))
                 return
             # A log tries a bad record again for ever, which says nothing of an outage.
             known_bad = batch.entries[0].repeated
@@ -132,11 +135,11 @@ class Breaker:
             logger.exception("channel %r: %s raised", self._channel, name)
 
 
-def _ends_a_dead_letter(part: Batch) -> bool:
-    """Whether an earlier item of its first message has just been dead-lettered.
+def _rest_of_dead_letters(part: Batch) -> list[Entry]:
+    """The entries of the messages of which an earlier item has just been dead-lettered.
 
-    The rest cannot wait for a probe. The whole message would come again, and fail at that item.
+    They cannot wait for a probe. The whole message would come again, and fail at that item.
     """
-    whole, message = part.slot.batch, part.entries[0].message
-    entries = () if whole is None else whole.entries
-    return any(entry.message is message and entry.verdict.fate is DEAD for entry in entries)
+    earlier = () if part.slot.batch is None else part.slot.batch.entries
+    dead = {id(entry.message) for entry in earlier if entry.verdict.fate is DEAD}
+    return [entry for entry in part.entries if id(entry.message) in dead]
