@@ -151,6 +151,7 @@ async def test_a_redrive_that_fails_or_is_killed_loses_nothing():
         progress = await place.redrive(ALL, user="ops")
         assert (progress.done, progress.failed) == (0, 2)
         assert "the disk is full" in progress.reasons[0]
+        assert "first with id" in progress.reasons[0]
         source.fault = asyncio.Event().wait
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(place.redrive(ALL, user="ops"), 1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 
 from kit.blocking import block_the_loop
 from kit.broker import now
@@ -82,7 +83,7 @@ async def the_handlers_database_is_down(fleet):
 
     async def behave(worker, names):
         if now() < back_at:
-            if day.workers > 1 and _holds_only_last_deliveries(fleet, worker, names):
+            if _holds_only_a_few(fleet, worker, fleet.written[names[0]].route):
                 had_no_choice.extend(names)
             raise ConnectionRefusedError
 
@@ -91,14 +92,21 @@ async def the_handlers_database_is_down(fleet):
     await asyncio.sleep(back_at - 1)
     _expect_states(fleet, "failing")
     await fleet.check_drained(dead=had_no_choice)
-    fleet.expect(min(fleet.handled.values()) < back_at + 11, "it slept past its longest pause")
+    woke_at = min(fleet.handled.values(), default=math.inf)
+    fleet.expect(woke_at < back_at + 11, "it slept past its longest pause")
 
 
-def _holds_only_last_deliveries(fleet, worker, names):
-    """The limit of guarantee 11: another worker holds the backlog, and this one must try these."""
-    route = fleet.written[names[0]].route
-    held = [each for each in worker.line.held.values() if json.loads(each.body)["route"] == route]
-    return all(each.attempt == fleet.day.max_deliveries for each in held)
+def _holds_only_a_few(fleet, worker, route):
+    """The limit of guarantee 11: the other worker holds the backlog, and this one has no choice."""
+
+    def held_by(each):
+        return [one for one in each.line.held.values() if json.loads(one.body)["route"] == route]
+
+    own = held_by(worker)
+    others = [one for each in fleet.workers.values() if each is not worker for one in held_by(each)]
+    backlog = sum(order.route == route for order in fleet.written.values())
+    is_last = {each.attempt for each in own} == {fleet.day.max_deliveries}
+    return is_last and len(own) <= backlog / 10 and len(others) > backlog / 2
 
 
 @trouble

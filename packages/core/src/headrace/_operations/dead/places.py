@@ -36,10 +36,11 @@ class Progress(Struct, kw_only=True):
     reasons: list[str] = []
     """The first few distinct reasons why some failed."""
 
-    def _fail(self, reason: str, count: int = 1) -> None:
+    def _fail(self, reason: str, count: int = 1, letter: Letter | None = None) -> None:
         self.failed += count
-        if count and reason not in self.reasons and len(self.reasons) < _REASONS_KEPT:
-            self.reasons.append(reason)
+        is_new = not any(each.startswith(reason) for each in self.reasons)
+        if count and is_new and len(self.reasons) < _REASONS_KEPT:
+            self.reasons.append(reason + (f" (first with id {letter.id!r})" if letter else ""))
 
 
 class Place:
@@ -195,7 +196,7 @@ class Place:
             if error is None:
                 accepted.append(letter)
             else:
-                progress._fail(explain(error))
+                progress._fail(explain(error), letter=letter)
         can_remove = accepted and self._shelf.can_remove
         gone = await self._shelf.remove(accepted) if can_remove else len(accepted)
         progress.done += gone

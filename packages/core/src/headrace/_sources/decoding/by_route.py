@@ -28,7 +28,7 @@ class RouteDecoder(Decoder):
         assert own.router is not None
         super().__init__(codecs[own.name], own.options, ordering, max_deliveries)
         self._place, self._acks_unknown = own.router._place, own.router._acks_unknown
-        self._counters, self._load = counters, None
+        self._counters = counters
         self._routes = {
             spec.tag: (number, Decoder(codecs[spec.name], spec.options, ordering, max_deliveries))
             for number, spec in enumerate(routes, 1)

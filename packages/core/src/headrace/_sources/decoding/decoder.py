@@ -77,7 +77,8 @@ class Decoder:
         self._key = None if self._ordered else options.key
         self._shaped = options if options.shapes_batches else None
         self._alone_from = alone_from(max_deliveries)
-        if ordering is Ordering.LOG and not options.shapes_batches:
+        # A subclass has `entries` of its own, which the shortcut would pass by.
+        if type(self) is Decoder and ordering is Ordering.LOG and not options.shapes_batches:
             self._load = text_loader(codec)
         self.waits = decoding_waits(codec)
         """If so, use `awaited_entries` in place of `entries`."""

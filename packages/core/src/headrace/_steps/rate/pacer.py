@@ -105,10 +105,12 @@ class Pacer:
             while True:
                 limit = self._limit
                 permit = await limit.ask(count, holds.deadline)
-                on_time = permit.valid_from <= holds.now() or await _wait(
-                    slot, permit.valid_from, partial(self._has_replaced, limit)
-                )
-                if on_time and permit.count and permit.is_still_good() and limit is self._limit:
+                if permit.valid_from > holds.now():
+                    is_outdated = partial(self._has_replaced, limit)
+                    was_paused = await _wait(slot, permit.valid_from, is_outdated)
+                    if was_paused:  # which the limit must not take for a slow store or timer
+                        continue
+                if permit.count and permit.is_still_good() and limit is self._limit:
                     return permit
         finally:
             slot.began = holds.now()
@@ -118,10 +120,10 @@ class Pacer:
 
 
 async def _wait(slot: Slot, when: float, is_outdated: Callable[[], bool]) -> bool:
-    """False if a pause outlasted the wait. That must not be taken for a slow store or timer."""
+    """Gives whether a pause kept it waiting past `when`."""
     holds = slot.holds
     if is_outdated():
-        return True
+        return False
 
     def is_in_vain() -> bool:
         return slot.halted or when >= holds.deadline or Hold.UNSUBSCRIBED in holds.placed
@@ -129,10 +131,10 @@ async def _wait(slot: Slot, when: float, is_outdated: Callable[[], bool]) -> boo
     holds.until(when + _HEAD_START, Hold.RATE)
     async with until(when):
         await holds.watch.until(lambda: is_in_vain() or is_outdated())
-    on_time = Hold.PAUSED not in holds.placed
+    was_paused = Hold.PAUSED in holds.placed
     await holds.watch.until(lambda: Hold.PAUSED not in holds.placed or is_in_vain())
     if slot.halted:
         raise Halted
     if (left := 0 if is_outdated() else when - holds.now()) > EARLY or Hold.PAUSED in holds.placed:
         raise RetryAfter(left)
-    return on_time
+    return was_paused
