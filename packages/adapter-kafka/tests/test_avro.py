@@ -215,6 +215,7 @@ async def test_damaged_bytes_are_never_taken_for_an_outage(registry, confluent):
         (ORDER, Order("secret", 2**31), "`Order.total` is int, or is out of range"),
         (ORDER, {"customer": "secret"}, "`Order.total` is NoneType"),
         (ORDER, {"customer": "secret", "total": 1, "gift": True}, "more fields.*gift"),
+        (ORDER, {"customer": "a", "total": 1, "ada@secret": 1}, r"more fields.*\[\.\.\.\]"),
         (ORDER, replace(Order("secret", 1), total="1"), r"`\$.total`"),
         (PAYMENT, PAID | {"amount": Decimal("1.234")}, "does not fit schema 1"),
         (PAYMENT, PAID | {"orders": [{"customer": "a", "total": 1, "gift": 1}]}, "gift"),
@@ -309,3 +310,39 @@ async def test_a_worker_waits_out_an_outage_although_older_records_decode(
         await topic.until_committed(4)
     assert (handled, letters, app.stats(orders).failed) == ([0, 1, 2, 3], [], 0)
     assert deserialize(confluent, (await topic.values())[-1]) == {"customer": "a", "total": 3}
+
+
+def chain(depth):
+    return {"next": chain(depth - 1) if depth > 1 else None}
+
+
+async def test_a_schema_that_holds_itself_is_read_only_so_deep(registry):
+    codec = Avro(registry, record("Link", next=["null", "Link"]), subject="s").for_type(dict)
+    body, _ = await codec.encode(chain(100))
+    assert await codec.decode(body, {}) == (chain(100),)
+    with pytest.raises(InvalidMessageError, match="more than 100 deep"):
+        await codec.encode(chain(101))
+    with pytest.raises(DecodeError, match="more than 100 deep"):
+        await codec.decode(body[:5] + b"\x02" * 100_000 + b"\x00", {})  # fastavro would crash
+
+
+@pytest.mark.parametrize(
+    "items", ["null", json.loads(record("Nothing", no="null")), {"type": "null"}]
+)
+async def test_a_few_bytes_cannot_stand_for_endless_items(registry, items):
+    schema = record("Many", all={"type": "array", "items": items})
+    codec = Avro(registry, schema, subject="s").for_type(dict)
+    body, _ = await codec.encode({"all": []})
+    assert len((await codec.decode(body[:5] + b"\x06\x00", {}))[0]["all"]) == 3
+    with pytest.raises(DecodeError, match="over 10,000 empty items"):
+        await codec.decode(body[:5] + b"\xfe" * 8 + b"\x01\x00", {})
+
+
+async def test_every_type_is_read_beside_a_schema_that_holds_itself(registry, confluent):
+    fixed = {"type": "fixed", "name": "Code", "size": 3}
+    fields = {"paid": json.loads(PAYMENT), "flag": "boolean", "rate": "float", "code": fixed}
+    schema = record("Tree", **fields, twigs={"type": "map", "values": "Tree"})
+    leaf = {"paid": PAID, "flag": True, "rate": 0.5, "code": b"abc", "twigs": {}}
+    tree = leaf | {"twigs": {"left": leaf, "right": leaf}}
+    body = serialize(confluent, schema, tree)
+    assert await Avro(registry).for_type(dict).decode(body, {}) == (tree,)

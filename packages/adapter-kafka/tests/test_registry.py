@@ -137,6 +137,14 @@ async def test_a_cancelled_caller_takes_no_other_with_it(registry):
         ("https://registry", {"username": "ada"}),
         ("https://ada:sesame@registry", {"token": "sesame"}),
         ("https://registry", {"timeout": 0}),
+        ("https://ada:sesame@one,https://bo:sesame@two", {}),
+        (5, {}),
+        ([5], {}),
+        ("https://registry", {"token": 5}),
+        ("https://registry", {"username": "ada", "password": 5}),
+        ("https://registry", {"headers": {"tenant": 5}}),
+        ("https://registry", {"headers": ["tenant"]}),
+        ("https://registry", {"ssl_context": "ca.pem"}),
     ],
 )
 def test_wrong_settings_are_refused_at_once(url, settings):

@@ -3,7 +3,7 @@
 import math
 import ssl
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote
 
 from msgspec import Struct, field
@@ -41,7 +41,26 @@ class SchemaRegistry:
         ssl_context: ssl.SSLContext | None = None,
         timeout: float = 10.0,
     ) -> None:
-        require(url, "SchemaRegistry needs a URL, such as https://host:8081")
+        urls = url.split(",") if isinstance(url, str) else url
+        require(
+            isinstance(urls, Sequence) and url and _all_text(urls),
+            "SchemaRegistry needs a URL as a str, such as https://host:8081",
+        )
+        secrets = [each for each in (username, password, token) if each is not None]
+        require(
+            _all_text(each for each in secrets if not (each is token and callable(each))),
+            "SchemaRegistry's username, password and token must each be a str",
+        )
+        require(
+            isinstance(headers := headers or {}, Mapping)
+            and _all_text([*headers, *headers.values()]),
+            "SchemaRegistry's headers must be a mapping from str to str",
+        )
+        require(
+            isinstance(ssl_context, ssl.SSLContext | None),
+            "SchemaRegistry's ssl_context must be an ssl.SSLContext; "
+            "make one with ssl.create_default_context(cafile=...)",
+        )
         require(
             (username is None) == (password is None),
             "SchemaRegistry needs both username= and password=, or neither",
@@ -50,12 +69,15 @@ class SchemaRegistry:
             isinstance(timeout, int | float) and 0 < timeout < math.inf,
             f"SchemaRegistry's timeout must be a positive number of seconds, got {timeout!r}",
         )
-        urls = url.split(",") if isinstance(url, str) else url
         login = None if username is None or password is None else (username, password)
-        self._servers = Servers(urls, login, token, headers or {}, ssl_context, timeout)
+        self._servers = Servers(urls, login, token, headers, ssl_context, timeout)
 
     def __repr__(self) -> str:
         return f"SchemaRegistry({','.join(sorted(self._servers.urls))!r})"
+
+
+def _all_text(values: Iterable[object]) -> bool:
+    return all(isinstance(each, str) for each in values)
 
 
 class Reference(Struct, frozen=True):

@@ -28,10 +28,10 @@ def unframe(body: bytes, headers: Headers) -> tuple[SchemaId, bytes]:
             return number, body[_NUMBERED.size :]
         if magic == 1 and len(body) >= _GUID_END:
             return body[1:_GUID_END], body[_GUID_END:]
-    hint = "it looks like plain JSON, which needs no codec=" if body[:1] == b"{" else None
+    hint = ". It looks like plain JSON; if the whole topic is, leave out codec="
     raise DecodeError(
-        "the record does not start with a schema id; "
-        + (hint or "its producer must use a schema registry's serializer")
+        "the record does not start with a schema id, which a schema registry's serializer adds"
+        + (hint if body[:1] == b"{" else "")
     )
 
 

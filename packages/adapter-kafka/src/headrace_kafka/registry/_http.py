@@ -51,7 +51,9 @@ class Servers:
         addresses = [_split(url) for url in urls]
         self.urls = [url for url, _ in addresses]
         self._headers = {"Accept": _CONTENT_TYPE, "Content-Type": _CONTENT_TYPE, **headers}
-        if login := login or next((found for _, found in addresses if found), None):
+        logins = {found for _, found in addresses if found}
+        require(len(logins) < 2, "a schema registry's URLs hold different logins; use one for all")
+        if login := login or next(iter(logins), None):
             require(token is None, "SchemaRegistry takes a login or a token; leave one out")
             encoded = base64.b64encode(":".join(login).encode()).decode()
             self._headers["Authorization"] = f"Basic {encoded}"
