@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,19 +19,20 @@ class Lake:
         folder = self._root / partition
         folder.mkdir(parents=True, exist_ok=True)
         rows = rows.sort_by("offset")
-        for number in count():
-            path = folder / f"{number:08}.parquet"
-            if not path.exists() and _create(path, rows):
+        while rows.num_rows:
+            files = sorted(folder.glob("[0-9]*.parquet"))
+            for path in files:
+                rows = self._not_in(path, rows)
+            number = int(files[-1].stem) + 1 if files else 0
+            if rows.num_rows and _create(folder / f"{number:08}.parquet", rows):
                 break
-            rows = self._not_in(path, rows)
-            if not rows.num_rows:
-                break
-        _sync(folder)  # even if all was there, as its writer may have died before this step
+        for each in (folder, self._root):
+            _sync(each)  # even if all was there, as its writer may have died before this step
 
     def _not_in(self, path: Path, rows: pa.Table) -> pa.Table:
         """Compare each offset. After a failure, later records may be written before earlier."""
         last = self._last_offsets.get(path)
-        if last is not None and last < rows["offset"][0].as_py():
+        if not rows.num_rows or (last is not None and last < rows["offset"][0].as_py()):
             return rows
         written = pq.read_table(path, columns=["offset"])["offset"]
         self._last_offsets[path] = pc.max(written).as_py()

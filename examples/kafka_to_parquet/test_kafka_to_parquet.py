@@ -103,3 +103,12 @@ def test_a_worker_that_loses_a_race_writes_only_what_the_other_did_not(tmp_path,
         ours.append("p", pa.table({"offset": offsets}))
     files = sorted((tmp_path / "p").iterdir())
     assert [pq.read_table(path)["offset"].to_pylist() for path in files] == [[1, 3], [0, 2], [4]]
+
+
+def test_no_row_is_doubled_once_an_old_file_is_removed(tmp_path):
+    lake = runpy.run_path(HERE / "lake.py")["Lake"](tmp_path)
+    for offsets in [0, 1], [2, 3]:
+        lake.append("p", pa.table({"offset": offsets}))
+    min((tmp_path / "p").iterdir()).unlink()
+    lake.append("p", pa.table({"offset": [2, 3, 4]}))
+    assert sorted(pq.read_table(tmp_path / "p")["offset"].to_pylist()) == [2, 3, 4]
