@@ -832,3 +832,103 @@ class KeepsItsClientInTheTransport:
             self.client = getattr(self, "client", sender)
             yield self.client
             self.client.store = lambda message: Failure("the client is closed")
+
+
+async def or_else(call, outcomes):
+    try:
+        return await call
+    except TransportError:
+        return outcomes
+
+
+@breaks(QueueHarness, "sender", "test_a_send_to_a_silent_broker_ends")
+class TakesATimeoutForSuccess:
+    async def send(self, batch):
+        return await or_else(super().send(batch), [None] * len(batch))
+
+
+@breaks(QueueHarness, "sender", "test_a_send_to_a_silent_broker_ends")
+class TakesATimeoutForARefusal:
+    async def send(self, batch):
+        return await or_else(super().send(batch), [Failure("timed out")] * len(batch))
+
+
+@breaks(
+    QueueHarness,
+    "subscription",
+    "test_a_receipt_outlives_an_outage",
+    "test_settling_with_a_silent_broker_ends",
+)
+class TrustsAnExtensionThatWasLost:
+    async def extend(self, receipts):
+        return await or_else(super().extend(receipts), [None] * len(receipts))
+
+
+@breaks(QueueHarness, "subscription", "test_a_receipt_outlives_an_outage")
+class GivesUpAReleaseInAnOutage:
+    async def release(self, releases):
+        return await or_else(super().release(releases), [Failure("failed")] * len(releases))
+
+
+@breaks(QueueHarness, "sender", "test_a_late_reply_answers_no_other_send")
+class ReusesAConnectionThatOwesAReply:
+    unread = ()
+
+    async def send(self, batch):
+        try:
+            self.unread += (await super().send(batch),)
+        except asyncio.CancelledError:
+            self.unread += ([None] * len(batch),)
+            raise
+        reply, self.unread = self.unread[0], self.unread[1:]
+        return reply
+
+
+@breaks(QueueHarness, "sender", "test_an_id_header_is_kept")
+class AlwaysSetsTheIdHeader:
+    def store(self, message):
+        headers = {**message.headers, ID_HEADER: message.id or message.token}
+        return super().store(replace(message, headers=headers))
+
+
+@breaks(QueueHarness, "sender", "test_a_failed_send_does_not_quote_the_body")
+class QuotesItsRequest:
+    async def send(self, batch):
+        failure = Failure(f"could not send {batch}", retryable=True)
+        return await or_else(super().send(batch), [failure] * len(batch))
+
+
+@breaks(QueueHarness, "subscription", "test_each_release_has_its_own_blame")
+class BlamesAsTheFirstReleaseDoes:
+    async def release(self, releases):
+        return await super().release([replace(e, error=releases[0].error) for e in releases])
+
+
+@breaks(QueueHarness, "subscription", "test_no_message_is_hidden_for_sharing_an_id")
+class CollectsDeliveriesById:
+    def fetch(self, max_messages):
+        return list({each.id: each for each in super().fetch(max_messages)}.values())
+
+
+@breaks(QueueHarness, "subscription", "test_a_lease_runs_out")
+class TakesEveryReturnForARelease:
+    def deliver(self, entry):
+        return replace(super().deliver(entry), was_released=entry.attempts > 1)
+
+
+@breaks(QueueHarness, "subscription", "test_an_outage_does_not_look_like_an_idle_broker")
+class KeepsQuietInAnOutage:
+    async def ping(self):
+        await or_else(super().ping(), None)
+
+
+@breaks(QueueHarness, "transport", "test_a_sender_leaves_no_connection_open")
+class ClosesWithNoFinally:
+    @asynccontextmanager
+    async def open_sender(self):
+        async with super().open_sender() as sender:
+            try:
+                yield sender
+            except Exception:
+                leak_a_connection()
+                raise

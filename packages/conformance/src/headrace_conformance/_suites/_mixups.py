@@ -65,13 +65,40 @@ class SenderMixups(TransportSuite):
         assert arrived[1].id != chosen_id
         assert ID_HEADER not in arrived[0].headers
 
+    @promise(Capability.HEADERS)
+    async def test_an_id_header_is_kept(self, rig: Rig) -> None:
+        """A message with no `id` keeps an `ID_HEADER` that it already has, as a dead letter does.
+
+        Set that header only from the message's `id`, and never from its `token`.
+        """
+        await rig.send(message(0, headers={ID_HEADER: "order-17"}))
+        (arrived, *_) = await rig.arrivals(1)
+        assert as_bytes(arrived.headers).get(ID_HEADER, arrived.id.encode()) == b"order-17"
+
+    @promise(Capability.OUTAGES)
+    async def test_a_failed_send_does_not_quote_the_body(self, rig: Rig) -> None:
+        """Neither an error nor a `Failure` of a send quotes the message's body.
+
+        Errors are logged. Look for the request, or the client's whole error, in the text.
+        """
+        sender, private = await rig.sender(), [message(0, text="s3cret")]
+        await rig.send(message(1))
+        with rig.harness.outage():
+            outcomes = await outcomes_of(sender.send(private), 1)
+        await rig.send(message(2))
+        if rig.has(Capability.SEND_REFUSALS):
+            rig.harness.refuse_send(0)
+            outcomes += await outcomes_of(sender.send(private), 1)
+        assert not any("s3cret" in each.reason for each in outcomes if each)
+
 
 class ConsumerMixups(TransportSuite):
     @promise(Capability.CONSUMER | Capability.RELEASE)
     async def test_overlapping_calls_settle_their_own_messages(self, rig: Rig) -> None:
         """Acks, releases and extensions that run at once each act on just their own receipts.
 
-        Look for a list or a pipeline on `self` that calls share, and keep it in a local.
+        Look for a list or a pipeline on `self` that calls share, and keep it in a local. If a
+        message is missing, also look for an `extend` that hides it for longer than the lease.
         """
         expiry = rig.use_short_lease(2)
         await rig.send(*messages(_MOST_ACKS + 3))
@@ -88,6 +115,34 @@ class ConsumerMixups(TransportSuite):
         await reader.close()
         left = await rig.leftovers(["key-0"], expiry)
         assert left == numbers(held[count:]), f"just {numbers(held[:count])} were acknowledged"
+
+    @promise(Capability.CONSUMER | Capability.RELEASE | Capability.FREE_RELEASE)
+    async def test_each_release_has_its_own_blame(self, rig: Rig) -> None:
+        """In one call, a release with an error counts as an attempt, and one without does not.
+
+        Look at the `error` of each `Release`, and not only at the first.
+        """
+        reader, held = await rig.holding(*messages(3))
+        errors = None, "it failed", None
+        releases = [Release(e.receipt, 0, error) for e, error in zip(held, errors, strict=True)]
+        await reader.give_back(releases)
+        assert {item_in(e).n: e.attempt for e in await reader.take(3)} == {0: 1, 1: 2, 2: 1}
+
+    @promise(Capability.CONSUMER | Capability.IDS | Capability.LEASES)
+    async def test_no_message_is_hidden_for_sharing_an_id(self, rig: Rig) -> None:
+        """If the broker keeps two messages with one id, `receive` hands over both.
+
+        Do not collect deliveries by id. The one left out would use up its attempts unseen.
+        """
+        expiry = rig.use_short_lease(2)
+        await rig.send(*(message(n, id="order-17") for n in range(2)))
+        reader = await rig.subscribe()
+        arrived = await reader.drain(bool, "one of the two")
+        end = now() + expiry + rig.harness.quiet
+        while now() < end and len(numbers(arrived)) < 2:
+            arrived += await reader.pull(end - now())
+        first_seen = {item_in(each).n: each.attempt for each in reversed(arrived)}
+        assert set(first_seen.values()) == {1}, f"they first came at the attempts {first_seen}"
 
     @promise(Capability.CONSUMER | Capability.RELEASE | Capability.LEASES)
     async def test_a_delay_may_be_longer_than_the_lease(self, rig: Rig) -> None:

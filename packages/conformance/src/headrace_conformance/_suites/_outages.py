@@ -1,12 +1,14 @@
 """What a consumer promises when its broker goes away."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
 from headrace import TransportError
-from headrace.ports import Failure
+from headrace.ports import Failure, Outcome, Pingable, Release
 from headrace_conformance._harness import Capability
 from headrace_conformance._suite import promise
 from headrace_conformance._suites._items import message, numbers
@@ -18,9 +20,11 @@ from headrace_conformance._suites._waiting import (
     now,
     outcomes_of,
     patiently,
+    persistently,
 )
 
 _OUTAGES = Capability.CONSUMER | Capability.OUTAGES
+_EMPTY_POLLS = 3
 
 
 class ConsumerOutages(TransportSuite):
@@ -52,17 +56,43 @@ class ConsumerOutages(TransportSuite):
 
     @promise(_OUTAGES | Capability.RELEASE)
     async def test_a_receipt_outlives_an_outage(self, rig: Rig) -> None:
-        """In an outage an ack fails as retryable. After it, the same receipt settles the message.
+        """In an outage an ack, release or extension fails as retryable, and its receipt lives on.
 
-        Never report an ack that the broker did not get, and keep receipts across connections.
+        Never report a call that the broker did not get, and keep receipts across connections. A
+        `Failure` is final unless you pass `retryable=True`.
         """
         reader, held = await rig.holding(message(0))
-        with rig.harness.outage():
-            async with patiently(rig.harness, "an ack to end during an outage"):
-                (outcome,) = await outcomes_of(reader.subscription.ack(receipts(held)), 1)
-        assert outcome is not None, "an ack that never reached the broker was reported as done"
-        assert outcome.retryable
+        subscription = reader.subscription
+        calls: dict[str, Callable[[], Awaitable[Sequence[Outcome]]]] = {
+            "ack": lambda: subscription.ack(receipts(held)),
+            "release": lambda: subscription.release([Release(held[0].receipt)]),
+        }
+        if rig.has(Capability.LEASES):
+            calls["extend"] = lambda: subscription.extend(receipts(held))
+        for name, call in calls.items():
+            with rig.harness.outage():
+                async with patiently(rig.harness, f"`{name}` to end during an outage"):
+                    (outcome,) = await outcomes_of(call(), 1)
+            assert outcome is not None, f"`{name}` never reached the broker, yet reported success"
+            assert outcome.retryable, f"`{name}` reported the outage as final"
+            if rig.has(Capability.LEASES):  # so that the next call meets a connection that breaks
+                assert not await persistently(rig.harness, subscription.extend, receipts(held))
         await reader.ack(held)
+
+    @promise(_OUTAGES)
+    async def test_an_outage_does_not_look_like_an_idle_broker(self, rig: Rig) -> None:
+        """An outage shows in `ping`, or if there is none, in `receive`.
+
+        Raise TransportError, and do not return an empty list: health would say that all is well.
+        """
+        reader = await rig.subscribe()
+        opened = reader.subscription
+        call = opened.ping if isinstance(opened, Pingable) else partial(opened.receive, 1)
+        with rig.harness.outage(), suppress(TransportError, TimeoutError):
+            async with asyncio.timeout(8 * rig.harness.quiet):
+                for _ in range(_EMPTY_POLLS):
+                    await call()
+            assert reader.context.errors, "nothing raised or reported an error"
 
     @promise(_OUTAGES)
     async def test_closing_in_an_outage_can_be_cut_short(self, rig: Rig) -> None:

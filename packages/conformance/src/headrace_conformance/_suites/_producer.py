@@ -213,7 +213,8 @@ class ProducerSuite(ProducerPayloads, Measured, SenderConnections, SenderMixups)
     async def test_a_delay_holds_back_its_own_message(self, rig: Rig) -> None:
         """A delayed message arrives no sooner than its delay, and holds back no other.
 
-        Look at the unit of `delay`, which is seconds, and round it up.
+        Look at the unit of `delay`, which is seconds, and round it up. Give each entry of a call
+        its own.
         """
         await rig.sender()
         delay, started = rig.harness.short_lease, now()
@@ -246,7 +247,8 @@ class ProducerSuite(ProducerPayloads, Measured, SenderConnections, SenderMixups)
     async def test_a_failed_entry_is_reported_as_retryable(self, rig: Rig) -> None:
         """An entry that fails for a passing reason gets a retryable failure, in its own place.
 
-        A call that succeeds can still hold failed entries. Match each result to its message.
+        A call that succeeds can still hold failed entries. Match each result to its message. A
+        message that is sent again has the same `token`, so note a token only once it is accepted.
         """
         await rig.sender()
         rig.harness.fail_send(1)

@@ -53,7 +53,8 @@ class ConsumerRedelivery(TransportSuite):
     async def test_each_release_has_its_own_delay(self, rig: Rig) -> None:
         """A released message stays away for its own delay, and one not named stays where it is.
 
-        Look at the unit of `Release.delay`, which is seconds, and for one delay used for a call.
+        Look at the unit of `Release.delay`, which is seconds, for rounding down, and for one delay
+        used for a whole call.
         """
         reader, held = await rig.holding(*messages(3))
         delay, started = rig.harness.short_lease, now()
@@ -65,7 +66,7 @@ class ConsumerRedelivery(TransportSuite):
         for call in [releases] if reader.limits.max_receipts > 1 else [releases[:1], releases[1:]]:
             assert list(await reader.subscription.release(call)) == [None] * len(call)
         assert numbers(await reader.take(1)) == [0]
-        assert now() - started >= 0.9 * delay
+        assert (away := now() - started) >= 0.9 * delay, f"it was away {away:.2f} s of {delay:g}"
         assert await reader.watch(rig.harness.quiet) == []
 
     @promise(_RELEASE)
@@ -83,7 +84,8 @@ class ConsumerRedelivery(TransportSuite):
     async def test_a_lease_runs_out(self, rig: Rig) -> None:
         """A message that is left alone comes again when its lease ends, as a further attempt.
 
-        `limits.lease` must be the time for which the broker really hides a message.
+        `limits.lease` must be the time for which the broker really hides a message. Set
+        `was_released` only if you know of a release: a lease also runs out after a crash.
         """
         rig.use_short_lease()
         await rig.send(message(0))
@@ -92,6 +94,7 @@ class ConsumerRedelivery(TransportSuite):
         assert now() - started >= 0.9 * rig.destination.lease
         assert again.id == first.id
         assert again.attempt > first.attempt
+        assert not again.was_released
 
     @promise(_LEASES)
     async def test_extending_keeps_a_lease(self, rig: Rig) -> None:
@@ -151,13 +154,18 @@ class ConsumerRedelivery(TransportSuite):
     async def test_a_stale_receipt_settles_nothing(self, rig: Rig) -> None:
         """Once a message is handed out again, its old receipt cannot extend, release or ack it.
 
-        A receipt must name the delivery, not just the message.
+        A receipt must name the delivery, not just the message. Pass it to the broker in each of
+        the three calls, and report the broker's refusal as a `Failure`.
         """
         rig.use_short_lease()
         reader, (stale,) = await rig.holding(message(0))
         await reader.take(1)
         subscription = reader.subscription
-        assert None not in await outcomes_of(subscription.extend([stale.receipt]), 1)
-        assert None not in await outcomes_of(subscription.release([Release(stale.receipt)]), 1)
-        assert None not in await outcomes_of(subscription.ack([stale.receipt]), 1)
+        outcomes = {
+            "extend": await outcomes_of(subscription.extend([stale.receipt]), 1),
+            "release": await outcomes_of(subscription.release([Release(stale.receipt)]), 1),
+            "ack": await outcomes_of(subscription.ack([stale.receipt]), 1),
+        }
+        took_it = [name for name, outcome in outcomes.items() if outcome == [None]]
+        assert not took_it, f"{' and '.join(took_it)} reported success for a stale receipt"
         assert numbers(await reader.take(1)) == [0]
