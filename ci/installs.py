@@ -15,12 +15,12 @@ PROJECTS = {
     (project := tomllib.loads(path.read_text("utf-8"))["project"])["name"]: (path.parent, project)
     for path in sorted(ROOT.glob("packages/*/pyproject.toml"))
 }
-# Every module, since the adapters import their SDKs late and a missing one would not show.
+# Every module, since adapters load some only on first use. Two are for users of other libraries.
 IMPORT_ALL = """
 import importlib, pkgutil, sys
 package = importlib.import_module(sys.argv[1])
 for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-    if not module.name.endswith(("__main__", ".django")):
+    if not module.name.endswith(("__main__", ".django", ".with_pydantic")):
         importlib.import_module(module.name)
 """
 
@@ -31,15 +31,19 @@ def with_siblings(name: str) -> set[str]:
 
 
 def installs(name: str, places: dict[str, str]) -> bool:
+    """First alone, and then with its extras, which some of its modules need."""
     extras = ",".join(PROJECTS[name][1].get("optional-dependencies", ()))
-    wanted = [f"{name}[{extras}] @ {places[name]}" if extras else f"{name} @ {places[name]}"]
-    wanted += [f"{each} @ {places[each]}" for each in with_siblings(name) - {name}]
+    wanted = [f"{each} @ {places[each]}" for each in with_siblings(name)]
+    package = name.replace("-", "_")
     with tempfile.TemporaryDirectory() as folder:
         python = f"{folder}/bin/python"
+        install = [python, "-m", "pip", "install", "--quiet", "--quiet", "--no-compile"]
         commands = [
             [sys.executable, "-m", "venv", folder],
-            [python, "-m", "pip", "install", "--quiet", "--quiet", "--no-compile", *wanted],
-            [python, "-c", IMPORT_ALL, name.replace("-", "_")],
+            [*install, *wanted],
+            [python, "-c", f"import {package}"],
+            *([[*install, f"{name}[{extras}] @ {places[name]}"]] if extras else []),
+            [python, "-c", IMPORT_ALL, package],
             *([f"{folder}/bin/{each}", "--help"] for each in PROJECTS[name][1].get("scripts", ())),
         ]
         return not any(subprocess.call(c, cwd=folder, stdout=subprocess.DEVNULL) for c in commands)
