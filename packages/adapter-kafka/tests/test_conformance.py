@@ -1,4 +1,5 @@
 import pytest
+from aiokafka import AIOKafkaProducer
 
 from headrace.ports import ID_HEADER
 from headrace_conformance import (
@@ -47,6 +48,7 @@ class KafkaHarness(Harness):
         | Capability.BACKLOG
         | Capability.BROWSING
         | Capability.SEEKING
+        | Capability.FOREIGN_MESSAGES
     )
 
     def __init__(self, server, quick_group, proxy=None):
@@ -74,6 +76,10 @@ class KafkaHarness(Harness):
 
     async def create(self, destination):
         self.server.create_topic(destination.name, 4)
+
+    async def send_foreign(self, destination):
+        async with AIOKafkaProducer(bootstrap_servers=self.server.bootstrap_servers) as producer:
+            await producer.send_and_wait(destination.name, value=None, key=b"")
 
     def event(self, destination, messages):
         return lambda_event(destination.name, messages, key=lambda m: m.key, codec=AsWritten())

@@ -47,6 +47,7 @@ class KinesisHarness(Harness):
         | Capability.BACKLOG
         | Capability.BROWSING
         | Capability.SEEKING
+        | Capability.FOREIGN_MESSAGES
     )
 
     def __init__(self, client, proxy):
@@ -86,6 +87,9 @@ class KinesisHarness(Harness):
 
     def fail_send(self, position):
         self._proxy.fail_entries("PutRecords", [position], THROTTLED)
+
+    async def send_foreign(self, destination):
+        self._client.put_record(StreamName=destination.name, Data=b"", PartitionKey="key")
 
     @contextmanager
     def outage(self):

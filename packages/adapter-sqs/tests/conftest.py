@@ -91,13 +91,15 @@ def make_queue(sqs_client, proxy):
 
 
 @pytest.fixture
-def proxy(localstack):
+def proxy(localstack, request):
     """A fault proxy, which also fails the test for any request that only LocalStack would take."""
+    # That case of the conformance suite goes past core's checks on purpose.
+    intended = {"body"} if "test_a_message_with_no_body" in request.node.name else set()
     with HttpProxy(localstack.endpoint) as proxy:
         yield proxy
-        for request in proxy.requests():
-            if "x-amz-target" in request.headers:  # or else it is for S3
-                assert not broken_rules(request.operation, request.json)
+        for call in proxy.requests():
+            if "x-amz-target" in call.headers:  # or else it is for S3
+                assert set(broken_rules(call.operation, call.json)) <= intended
 
 
 @pytest.fixture

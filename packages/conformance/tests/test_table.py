@@ -2,7 +2,10 @@ import json
 
 import pytest
 
+from headrace_conformance import Capability
 from headrace_conformance.table import main
+
+from .test_broken import Everything
 
 
 def case(outcome, *needs, reason=None):
@@ -36,6 +39,15 @@ def test_a_capability_is_only_as_good_as_its_cases(results, capsys, outcomes, ce
     lines = capsys.readouterr().out.splitlines()
     assert f"| Leases | {cell} |" in lines
     assert "| Tombstones | no |" in lines
+
+
+def test_an_adapter_that_passes_every_case_has_no_untested_row(results, capsys):
+    members = [getattr(Everything, name) for name in dir(Everything)]
+    promises = [each.promise for each in members if hasattr(each, "promise")]
+    cases = [case("passed", *(need.name for need in each.needs)) for each in promises]
+    main([results("Q", [each.name for each in Capability], *cases)])
+    lines = capsys.readouterr().out.splitlines()
+    assert [line for line in lines if "untested" in line or "never injected" in line] == []
 
 
 def test_files_are_merged_and_a_store_alone_has_no_column(results, capsys):

@@ -780,7 +780,7 @@ class CutsADelayToTheLease:
 
 
 @breaks(WithoutFaultHooks, "subscription", "test_a_message_with_no_body_stops_nothing")
-@breaks(QueueHarness, "subscription", "test_a_message_with_no_body_stops_nothing")
+@breaks(QueueHarness, "subscription", "test_a_bare_foreign_message_stops_nothing")
 class NeedsABody:
     def deliver(self, entry):
         return replace(super().deliver(entry), body=bytes(entry.message.body))

@@ -23,6 +23,19 @@ async def _try_unchecked(rig: Rig, batch: Sequence[Outgoing]) -> Sequence[Outcom
     return None
 
 
+async def _read_past_bare_messages(rig: Rig, at_least: int) -> None:
+    await rig.send(last := message(0, "key"))
+    reader = await rig.subscribe()
+    try:
+        arrived = await reader.drain(
+            lambda so_far: last.body in [each.body for each in so_far] and len(so_far) > at_least,
+            "the bare message, and the one after it",
+        )
+    except (HeadraceError, LookupError, TypeError, AttributeError) as error:
+        raise AssertionError(f"`receive` raised {error!r} at a bare message") from error
+    assert all(isinstance(each.id, str) for each in arrived)
+
+
 class SenderMixups(TransportSuite):
     @promise()
     async def test_what_is_reported_as_sent_arrives(self, rig: Rig) -> None:
@@ -163,26 +176,21 @@ class ConsumerMixups(TransportSuite):
 
     @promise(Capability.CONSUMER)
     async def test_a_message_with_no_body_stops_nothing(self, rig: Rig) -> None:
-        """A message that another program wrote with no body is delivered, and so are those after.
+        """If the broker takes a message with no body, those after it are still delivered.
+
+        Give it `b""`, None or an `error`, and let core set it aside.
+        """
+        await rig.sender()
+        for body in (None, b""):
+            await _try_unchecked(rig, [raw(body, "key")])
+        await _read_past_bare_messages(rig, at_least=0)
+
+    @promise(Capability.CONSUMER | Capability.FOREIGN_MESSAGES)
+    async def test_a_bare_foreign_message_stops_nothing(self, rig: Rig) -> None:
+        """A bare message that another program wrote is delivered, and so are those after it.
 
         Assume no field of your own. Give it `b""`, None or an `error`, and let core set it aside.
         """
         await rig.sender()
-        if rig.has(Capability.FOREIGN_MESSAGES):
-            await rig.harness.send_foreign(rig.destination)
-        else:
-            for body in (None, b""):
-                await _try_unchecked(rig, [raw(body, "key")])
-        await rig.send(last := message(0, "key"))
-        reader = await rig.subscribe()
-        try:
-            arrived = await reader.drain(
-                lambda so_far: (
-                    last.body in [each.body for each in so_far]
-                    and len(so_far) > rig.has(Capability.FOREIGN_MESSAGES)
-                ),
-                "the bare message, and the one after it",
-            )
-        except (HeadraceError, LookupError, TypeError, AttributeError) as error:
-            raise AssertionError(f"`receive` raised {error!r} at a bare message") from error
-        assert all(isinstance(each.id, str) for each in arrived)
+        await rig.harness.send_foreign(rig.destination)
+        await _read_past_bare_messages(rig, at_least=1)
