@@ -89,7 +89,7 @@ class KinesisHarness(Harness):
         self._proxy.fail_entries("PutRecords", [position], THROTTLED)
 
     async def send_foreign(self, destination):
-        self._client.put_record(StreamName=destination.name, Data=b"", PartitionKey="key")
+        Stream(self._client, destination.name).put(("key", b""))
 
     @contextmanager
     def outage(self):

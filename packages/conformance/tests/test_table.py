@@ -3,6 +3,7 @@ import json
 import pytest
 
 from headrace_conformance import Capability
+from headrace_conformance._suite import promises_of
 from headrace_conformance.table import main
 
 from .test_broken import Everything
@@ -42,8 +43,7 @@ def test_a_capability_is_only_as_good_as_its_cases(results, capsys, outcomes, ce
 
 
 def test_an_adapter_that_passes_every_case_has_no_untested_row(results, capsys):
-    members = [getattr(Everything, name) for name in dir(Everything)]
-    promises = [each.promise for each in members if hasattr(each, "promise")]
+    promises = promises_of(Everything).values()
     cases = [case("passed", *(need.name for need in each.needs)) for each in promises]
     main([results("Q", [each.name for each in Capability], *cases)])
     lines = capsys.readouterr().out.splitlines()
