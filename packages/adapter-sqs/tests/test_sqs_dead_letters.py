@@ -66,11 +66,11 @@ async def test_a_letter_stays_if_its_write_fails(make_queue, proxy):
 
 async def test_a_purge_goes_past_what_it_leaves(make_queue):
     dead = make_queue()
-    dead.send(range(100, 125))
+    dead.send([*range(24), "unwanted"])  # a word, since a random id may hold any short number
     app, _ = app_of(make_queue().transport(), dead_letter=dead.transport())
     async with Operations(app) as operations:
         [place] = await operations.places("numbers")
-        assert (await place.purge(Selection(text="124"), user="ops")).done == 1
+        assert (await place.purge(Selection(text="unwanted"), user="ops")).done == 1
     assert await asyncio.to_thread(dead.counts) == (24, 0)
 
 
