@@ -45,6 +45,7 @@ class KafkaHarness(Harness):
         | Capability.PING
         | Capability.BYTE_BOUND
         | Capability.OWNERSHIP
+        | Capability.RUNS
         | Capability.BACKLOG
         | Capability.BROWSING
         | Capability.SEEKING

@@ -8,8 +8,9 @@ from headrace_conformance._suite import promises_of
 from .reference.bus import BusHarness
 from .reference.log import LogHarness
 from .reference.queues import FifoHarness, QueueHarness
+from .reference.runs import RunLogHarness
 
-HARNESSES = [QueueHarness, FifoHarness, LogHarness, BusHarness]
+HARNESSES = [QueueHarness, FifoHarness, LogHarness, RunLogHarness, BusHarness]
 
 
 class TestReference(ProducerSuite, ConsumerSuite, EventSourceSuite, AppSuite):

@@ -81,9 +81,40 @@ def test_track_fitting_takes_what_a_loop_over_track_would(seed):
                 break
             expected.append(one_by_one.track(partition, position, size, 7.0))
         places, times = range(len(sizes)), [7.0] * len(sizes)
-        receipts = at_once.track_fitting(partition, places, sizes, times, max_bytes)
+        fitting = at_once.track_fitting(partition, places, sizes, times, max_bytes)
+        receipts = fitting.split() if fitting else []
         assert [each.position for each in receipts] == [each.position for each in expected]
         one_by_one.settle(expected[1::2])
         at_once.settle(receipts[1::2])
         for question in (CommitTracker.room_in_bytes, CommitTracker.unsettled_since):
             assert question(at_once, partition) == question(one_by_one, partition)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_parts_of_runs_may_be_settled_in_any_order_and_more_than_once(seed):
+    pick, tracker = (
+        random.Random(seed),
+        CommitTracker(capacity=50, batch_size=1, capacity_bytes=999),
+    )
+    tracker.assign("a")
+    runs, unsettled = [], list(range(30))
+    for start, stop in [(0, 1), (1, 13), (13, 30)]:
+        places = range(start, stop)  # which serve as sizes and times too
+        runs.append((start, tracker.track_fitting("a", places, places, places, 999)))
+    while unsettled:
+        first, run = pick.choice(runs)
+        start, stop = sorted(pick.sample(range(run.count + 1), 2))
+        part = run.part(start, stop)
+        receipts = pick.choice([[part], part.split()])
+        assert tracker.settle(receipts) == [None] * len(receipts)
+        unsettled = [n for n in unsettled if n - first not in range(start, stop)]
+        head = min(unsettled, default=30)
+        assert [each.position for each in tracker.unsaved()] == ([head - 1] if head else [])
+        assert tracker.unsettled_since("a") == min(unsettled, default=None)
+        assert (tracker.room("a"), tracker.room_in_bytes("a")) == (20 + head, 999 - sum(unsettled))
+
+
+def test_the_receipt_to_commit_is_the_one_that_track_returned():
+    tracker = tracker_of("a")
+    tracker.settle([receipt := tracker.track("a", 7)])
+    assert tracker.unsaved()[0] is receipt

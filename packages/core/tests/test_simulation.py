@@ -23,6 +23,7 @@ from headrace._sources.broker.awaiting_intake import AwaitingIntake
 from headrace._sources.broker.byte_budget import ByteBudget
 from headrace._sources.broker.followers import Followers
 from headrace._sources.broker.quarantine import Quarantine
+from headrace._sources.broker.run_buffer import RunBuffer
 from headrace._sources.broker.watchdog import Watchdog
 from headrace._sources.decoding import decoder
 from headrace._steps import attempt, retry
@@ -65,11 +66,15 @@ def commit_the_latest_record(patch):
     def settle(tracker, receipts):
         for receipt in receipts:
             if assignment := tracker._assignments.get(receipt.partition):
-                assignment.unsaved = receipt
+                assignment.unsaved, assignment.in_window = receipt, 0
                 assignment.window.clear()
         return [None] * len(receipts)
 
     patch.setattr(CommitTracker, "settle", settle)
+
+
+def overlook_the_keys_of_runs(patch):
+    patch.setattr(RunBuffer, "_runs_are_next", lambda buffer: not (buffer._next or buffer._unseen))
 
 
 def overlook_failed_entries(patch):
@@ -215,6 +220,7 @@ def shows(symptom, seeds):
     [
         (ack_a_swallowed_timeout, "acknowledged unhandled|counted, not handled"),
         (free_keys_early, "shares a key"),
+        (overlook_the_keys_of_runs, "shares a key|started before"),
         (commit_the_latest_record, "acknowledged unhandled"),
         (overlook_failed_entries, "acknowledged unhandled|reported accepted"),
         (suspect_no_message, "died, and not"),

@@ -5,8 +5,8 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from headrace.ports import CommitTracker, Delivery
-from headrace_kafka._records import partition_name, to_delivery
+from headrace.ports import CommitTracker, Delivery, LogReceipt, Run
+from headrace_kafka._records import decode_keys, partition_name, to_delivery
 
 # aiokafka decompresses what it is asked for, by count. So this many can be larger than expected.
 _MOST_UNPACKED = 100
@@ -27,7 +27,7 @@ class Backlog:
         self._tracker = tracker
         self._on_settled = on_settled
         self._tracked_to = 0  # the offset after the last that the tracker knows of
-        self._largest: int | None = None  # of the records that were last unpacked
+        self._largest: int | None = None  # of the records that were last looked at
         self.name = partition_name(*tp)
         self.unpacked: list[Any] = []
         """Records that aiokafka has handed over."""
@@ -35,29 +35,26 @@ class Backlog:
         self.is_seeking = False
         """aiokafka has no position in the partition, so there is nothing to ask it for."""
 
-    async def deliver(self, deliveries: list[Delivery], max_messages: int, max_bytes: int) -> int:
-        """Add the records that fit these limits and the partition's shares. Return their bytes."""
-        name, tracker, taken = self.name, self._tracker, 0
-        while count := min(max_messages - len(deliveries), tracker.room(name)):
-            if not self.unpacked:
-                await self._unpack(count, min(tracker.room_in_bytes(name), max_bytes - taken))
-            if not (records := self.unpacked[:count]):
-                break
-            sizes = [len(r.value or b"") for r in records]
-            offsets, times = [r.offset for r in records], _written_at(records)
-            limit = max_bytes - taken if deliveries else max(max_bytes, sizes[0])
-            receipts = tracker.track_fitting(name, offsets, sizes, times, limit)
-            deliveries += [
-                to_delivery(name, r.offset, r.timestamp, r.key, r.value, r.headers, receipt)
-                for r, receipt in zip(records, receipts, strict=False)
-            ]
-            if receipts:
-                self._tracked_to = receipts[-1].position + 1
-            del self.unpacked[: len(receipts)]
-            taken += sum(sizes[: len(receipts)])
-            if self.unpacked:
-                break
-        return taken
+    async def take(self, count: int, max_bytes: int, *, is_first: bool) -> Run | None:
+        """The next records that fit these limits and the partition's shares, if any do."""
+        name, tracker = self.name, self._tracker
+        if not (room_in_bytes := tracker.room_in_bytes(name)):
+            return None
+        if not self.unpacked:
+            await self._unpack(count, min(room_in_bytes, max_bytes))
+        if not (records := self.unpacked[:count]):
+            return None
+        bodies, timestamps = [r.value for r in records], [r.timestamp for r in records]
+        sizes = list(map(len, bodies)) if all(bodies) else [len(body or b"") for body in bodies]
+        self._largest = max(sizes)
+        limit = max(max_bytes, sizes[0]) if is_first else max_bytes
+        receipt = tracker.track_fitting(name, [r.offset for r in records], sizes, timestamps, limit)
+        if receipt is None:
+            return None
+        self._tracked_to, count = receipt.position + 1, receipt.count
+        del self.unpacked[:count], records[count:], bodies[count:], timestamps[count:]
+        extras = timestamps, [r.headers for r in records]
+        return Run(receipt, bodies, decode_keys(records), _to_delivery, extras)
 
     async def peek(self) -> None:
         """Make the next record's time known, if no earlier record is unsettled."""
@@ -65,9 +62,10 @@ class Backlog:
             await self._unpack(1, 0)
 
     def unsettled_since(self) -> float | None:
-        if not self._tracker.is_settled(self.name):
-            return self._tracker.unsettled_since(self.name)
-        return _written_at(self.unpacked[:1])[0] if self.unpacked else None
+        timestamp = self._tracker.unsettled_since(self.name)  # in milliseconds, as it was given
+        if self._tracker.is_settled(self.name) and self.unpacked:
+            timestamp = self.unpacked[0].timestamp
+        return timestamp / 1000 if timestamp and timestamp > 0 else None
 
     async def _unpack(self, count: int, max_bytes: int) -> None:
         if self.is_seeking:
@@ -75,7 +73,6 @@ class Backlog:
         fitting = 1 if self._largest is None else max(1, max_bytes // max(1, self._largest))
         wanted = min(count, fitting, _MOST_UNPACKED)
         if records := (await self._consumer.getmany(self._tp, max_records=wanted)).get(self._tp):
-            self._largest = max([record.serialized_value_size for record in records])
             self.unpacked += records
         elif self._consumer.last_poll_timestamp(self._tp) is not None:  # so it has a position
             # Past what holds no record, such as a transaction's marker. Only after an empty
@@ -91,5 +88,7 @@ class Backlog:
         self._on_settled()
 
 
-def _written_at(records: list[Any]) -> list[float | None]:
-    return [r.timestamp / 1000 if (r.timestamp or 0) > 0 else None for r in records]
+def _to_delivery(
+    receipt: LogReceipt, body: bytes | None, key: str | None, timestamp: Any, headers: Any
+) -> Delivery:
+    return to_delivery(receipt.partition, receipt.position, timestamp, key, body, headers, receipt)

@@ -8,7 +8,7 @@ from msgspec import Struct, ValidationError, convert, structs
 
 from headrace import DecodeError, InvocationError
 from headrace.ports import Delivery, EventRecords, Ordering
-from headrace_kafka._records import to_delivery
+from headrace_kafka._records import decode_key, to_delivery
 
 MSK = "aws:kafka"
 SELF_MANAGED = "SelfManagedKafka"
@@ -64,7 +64,7 @@ def _unpack(partition: str, record: _Record) -> Delivery:
     key = value = None
     try:
         value = _decode(record.value)
-        key = _decode(record.key)
+        key = decode_key(_decode(record.key))
         headers = [
             (name, bytes(signed & 0xFF for signed in content or ()))
             for header in record.headers or ()

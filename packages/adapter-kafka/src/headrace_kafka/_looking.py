@@ -11,7 +11,7 @@ from aiokafka.errors import KafkaError
 
 from headrace.ports import Backlog, Delivery, PartitionLag
 from headrace_kafka._clients import classify, count_partitions, disconnect, start_consumer
-from headrace_kafka._records import partition_name, to_delivery
+from headrace_kafka._records import decode_key, partition_name, to_delivery
 from headrace_kafka._settings import Settings
 
 _POLL_MS = 200
@@ -135,5 +135,5 @@ async def browse(
                 while records := await onlooker.records(tp, range(start, offsets.stop)):
                     start = records[-1].offset + 1
                     for r in records:
-                        parts = r.offset, r.timestamp, r.key, r.value, r.headers
+                        parts = r.offset, r.timestamp, decode_key(r.key), r.value, r.headers
                         yield to_delivery(partition_name(*tp), *parts, None)

@@ -8,7 +8,7 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from headrace import TransportError
-from headrace.ports import CommitTracker, Delivery, SubscriptionContext
+from headrace.ports import CommitTracker, Run, SubscriptionContext
 from headrace_kafka._backlog import Backlog
 from headrace_kafka._clients import cancel, classify
 from headrace_kafka._positions import NO_POSITION, describe_move, lost_position, seek_oldest
@@ -81,49 +81,62 @@ class Reader:
     async def close(self) -> None:
         await cancel(list(self._tasks))
 
-    async def receive(self, max_messages: int, max_bytes: int) -> Sequence[Delivery]:
+    async def receive(self, max_messages: int, max_bytes: int) -> Sequence[Run]:
         self._interrupted = False
         while not self._interrupted:
             self._changed.clear()
-            if deliveries := await self._take(max_messages, max_bytes):
-                return deliveries
-            if empty := [
-                tp
-                for tp, backlog in self._partitions.items()
-                if tp not in self._polled
-                and not (backlog.unpacked or backlog.is_seeking)
-                and self._tracker.room(backlog.name)
-            ]:
+            runs, empty = await self._take(max_messages, max_bytes)
+            if empty:  # even beside busy ones, or each call would ask for them again
                 self._polled.update(empty)
                 self._spawn(self._poll(empty))
+            if runs:
+                return runs
             await self._changed.wait()
         return ()
 
-    async def _take(self, max_messages: int, max_bytes: int) -> list[Delivery]:
-        """Deliver what is already fetched. It never yields, so the assignment cannot change."""
+    async def _take(
+        self, max_messages: int, max_bytes: int
+    ) -> tuple[list[Run], list[TopicPartition]]:
+        """What is already fetched, and the partitions that have nothing though they have room.
+
+        It never yields, so the assignment cannot change.
+        """
         if self._error is not None:
             raise self._error
-        deliveries: list[Delivery] = []
-        if not self._session.is_certain:
-            return deliveries
+        runs: list[Run] = []
+        empty: list[TopicPartition] = []
+        max_messages = self._whole_batches(max_messages)
         for tp, backlog in list(self._partitions.items()):
-            if tp in self._polled:
+            if tp in self._polled or not (room := self._tracker.room(backlog.name)):
                 continue
-            before = len(deliveries)
+            before = len(runs)
+            count = self._whole_batches(min(max_messages, room)) if self._session.is_certain else 0
             try:
-                max_bytes -= await backlog.deliver(deliveries, max_messages, max_bytes)
+                while count and (run := await backlog.take(count, max_bytes, is_first=not runs)):
+                    runs.append(run)
+                    count -= run.receipt.count
+                    max_messages -= run.receipt.count
+                    max_bytes -= run.receipt.size
+                    if backlog.unpacked:
+                        break
             except NO_POSITION as error:
                 self._seek(error)
                 continue
             except Exception as error:
                 self.fail(error)
                 break
-            # One whose record did not fit stays in front, where any size is allowed.
-            if len(deliveries) > before:
+            if len(runs) > before:
+                # One whose record did not fit stays in front, where any size is allowed.
                 self._partitions[tp] = self._partitions.pop(tp)
-                if len(deliveries) == max_messages or max_bytes <= 0:
+                if not max_messages or max_bytes <= 0:
                     break
-        return deliveries
+            elif not (backlog.unpacked or backlog.is_seeking):
+                empty.append(tp)
+        return runs, empty
+
+    def _whole_batches(self, count: int) -> int:
+        """A batch costs least when it is one run. What is left over comes with the next call."""
+        return count - count % self._context.batch_size or count
 
     async def _poll(self, partitions: Sequence[TopicPartition]) -> None:
         """Wait a while for any of these partitions to have a record."""

@@ -1,6 +1,6 @@
 """Between Kafka's records and Headrace's messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from headrace import InvalidMessageError
@@ -26,7 +26,7 @@ def to_delivery(
     partition: str,
     offset: int,
     timestamp: Any,
-    key: bytes | None,
+    key: str | None,
     value: bytes | None,
     header_pairs: Iterable[tuple[str, bytes | None]],
     receipt: Any,
@@ -38,7 +38,6 @@ def to_delivery(
         headers = found = {name: content or b"" for name, content in header_pairs}
         if chosen_id := found.pop(ID_HEADER, None):
             message_id = chosen_id.decode("utf-8", "backslashreplace")
-    text_key = None if key is None else key.decode("utf-8", _KEY_ERRORS)
     # Kafka's "no timestamp" is -1. A producer can set any other number, and an event any value.
     is_time = type(timestamp) is int and 0 <= timestamp < _YEAR_10000_MS
     return Delivery(
@@ -46,12 +45,23 @@ def to_delivery(
         message_id,
         headers,
         1,
-        text_key,
+        key,
         receipt,
         partition,
         timestamp=timestamp / 1000 if is_time else None,
         offset=offset if offset >= 0 else None,
     )
+
+
+def decode_key(key: bytes | None) -> str | None:
+    return None if key is None else key.decode("utf-8", _KEY_ERRORS)
+
+
+def decode_keys(records: Sequence[Any]) -> list[str | None]:
+    try:  # nearly always right, and a call with no arguments costs half
+        return [None if r.key is None else r.key.decode() for r in records]
+    except UnicodeDecodeError:
+        return [decode_key(r.key) for r in records]
 
 
 def encode_key(key: str | None) -> bytes | None:

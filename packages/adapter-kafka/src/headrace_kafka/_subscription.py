@@ -5,6 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
@@ -14,10 +15,12 @@ from headrace import ConfigurationError, TransportError, UnsupportedError
 from headrace.ports import (
     CommitTracker,
     Delivery,
+    LogReceipt,
     Ordering,
     Outcome,
     ReceiveLimits,
     Release,
+    Run,
     Subscription,
     SubscriptionContext,
     capacity_bytes_of,
@@ -130,9 +133,13 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 await disconnect(self._consumer, wait=wait)
 
     async def receive(self, max_messages: int) -> Sequence[Delivery]:
-        return await self._reader.receive(max_messages, sys.maxsize)
+        return await self.receive_within(max_messages, sys.maxsize)
 
     async def receive_within(self, max_messages: int, max_bytes: int) -> Sequence[Delivery]:
+        runs = await self.receive_runs(max_messages, max_bytes)
+        return list(chain.from_iterable(map(Run.deliveries, runs))) or ()
+
+    async def receive_runs(self, max_messages: int, max_bytes: int) -> Sequence[Run]:
         return await self._reader.receive(max_messages, max_bytes)
 
     def owns(self, partition: str) -> bool:
@@ -156,6 +163,12 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._reader.interrupt()
 
     async def ack(self, receipts: Sequence[Any]) -> Sequence[Outcome]:
+        return self._settle(receipts)
+
+    def ack_run(self, receipt: LogReceipt) -> Outcome:
+        return self._settle([receipt])[0]
+
+    def _settle(self, receipts: Sequence[LogReceipt]) -> Sequence[Outcome]:
         outcomes = self._tracker.settle(receipts)
         self._committer.wake()
         self._reader.wake()  # a partition may have room again

@@ -143,6 +143,9 @@ class Capability(Flag):
     FOREIGN_MESSAGES = auto()
     """The harness has `send_foreign`."""
 
+    RUNS = auto()
+    """The subscription is a `RunReader`. Needs `LOG`."""
+
 
 @dataclass(frozen=True)
 class Destination:

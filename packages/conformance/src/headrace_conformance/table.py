@@ -33,6 +33,7 @@ _ROWS = {
     Capability.OWNERSHIP: "A partition that may be lost is not worked on",
     Capability.PING: "An idle worker checks its broker",
     Capability.BYTE_BOUND: "Each receive is bounded in bytes",
+    Capability.RUNS: "Records are handed over in bulk",
     Capability.BACKLOG: "Its backlog and dead letters can be seen",
     Capability.SEEKING: "Replay from a time",
     Capability.DEDUPLICATION: "Resends are deduplicated",

@@ -112,10 +112,13 @@ class Subscription:
         return sum(n == 0 or total <= self.max_bytes for n, total in enumerate(totals))
 
     async def receive(self, max_messages):
+        return await self.wait_for(lambda: self.fetch(max_messages))
+
+    async def wait_for(self, fetch):
         interrupts = self.interrupts
         while interrupts == self.interrupts:
             self.broker.reach()
-            if deliveries := self.fetch(max_messages):
+            if deliveries := fetch():
                 if self.broker.reply_delay:
                     await asyncio.sleep(self.broker.reply_delay)
                 return deliveries

@@ -15,6 +15,7 @@ from .base import Sender, now
 from .bus import BusHarness
 from .log import SESSION, LogHarness
 from .queues import FifoHarness, QueueHarness
+from .runs import RunLogHarness
 
 BROKEN = []
 
@@ -932,3 +933,45 @@ class ClosesWithNoFinally:
             except Exception:
                 leak_a_connection()
                 raise
+
+
+@breaks(RunLogHarness, "subscription", "test_a_run_says_what_its_deliveries_say")
+class KeepsWhatDidNotFitInARun:
+    def run_of(self, receipt, records, times):
+        run = super().run_of(receipt, records, times)
+        return replace(run, bodies=[each.body for each in records])
+
+
+@breaks(RunLogHarness, "subscription", "test_a_run_says_what_its_deliveries_say")
+class GivesRunsNoKeys:
+    def run_of(self, receipt, records, times):
+        run = super().run_of(receipt, records, times)
+        return replace(run, keys=[None] * receipt.count, extras=[*run.extras, run.keys])
+
+    def to_delivery(self, receipt, body, no_key, time, key):
+        return super().to_delivery(receipt, body, key, time)
+
+
+@breaks(RunLogHarness, "subscription", "test_a_delivery_can_be_made_at_any_time")
+class FillsOneListForEveryRun:
+    def run_of(self, receipt, records, times):
+        run, bodies = super().run_of(receipt, records, times), vars(self).setdefault("bodies", [])
+        bodies[:] = run.bodies
+        return replace(run, bodies=bodies)
+
+
+@breaks(RunLogHarness, "subscription", "test_the_ack_of_a_part_commits_no_more_than_that_part")
+class CommitsTheEndOfAnyRun:
+    def ack_run(self, receipt):
+        self.destination.committed[receipt.partition] = receipt.position + 1
+
+
+@breaks(
+    RunLogHarness,
+    "subscription",
+    "test_the_ack_of_a_part_commits_no_more_than_that_part",
+    "test_the_ack_of_a_run_makes_room",
+)
+class IgnoresTheAckOfARun:
+    def ack_run(self, receipt):
+        return None

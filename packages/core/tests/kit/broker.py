@@ -18,6 +18,7 @@ from headrace.ports import (
     Failure,
     Ordering,
     ReceiveLimits,
+    Run,
     SendFeatures,
     SendLimits,
 )
@@ -298,8 +299,10 @@ class Log(Broker):
     features = SendFeatures(id=True, headers=True, tombstones=True)
     ordering = Ordering.LOG
 
-    def __init__(self, name="log", *, partitions=1, **settings):
+    def __init__(self, name="log", *, partitions=1, in_runs=False, **settings):
         super().__init__(name, **settings)
+        self._member_kind = _RunMember if in_runs else _Member
+        self.deliveries_made = 0
         self.partitions = {f"p{number}": [] for number in range(partitions)}
         self.member = None
 
@@ -312,12 +315,13 @@ class Log(Broker):
 
     def delivery(self, message, receipt):
         partition = self.partition_of(message)
+        self.deliveries_made += 1
         return Delivery(
             message.body, message.id, message.headers, 1, message.key, receipt, partition
         )
 
     def subscribe(self, context):
-        self.member = _Member(self, context)
+        self.member = self._member_kind(self, context)
         return self.connected("subscribe", self.member)
 
 
@@ -348,9 +352,12 @@ class _Member:
         self.log.notify()
 
     async def receive(self, max_messages):
+        return await self._wait_for(self._read, max_messages)
+
+    async def _wait_for(self, read, max_messages):
         await self.log.call("receive", max_messages)
         deadline = now() + self.log.poll
-        while not (taken := self._read(max_messages)) and now() < deadline:
+        while not (taken := read(max_messages)) and now() < deadline:
             if self.interrupted:
                 break
             await self.log.changed(deadline)
@@ -370,9 +377,46 @@ class _Member:
     async def ack(self, receipts):
         outcomes = self.tracker.settle(receipts)
         await self.log.call("ack", [(each.partition, each.position) for each in receipts])
+        self._commit()
+        return outcomes
+
+    def _commit(self):
         for receipt in self.tracker.unsaved():
             for record in self.log.partitions[receipt.partition][: receipt.position + 1]:
                 record.acked = True
             self.tracker.saved(receipt)
         self.log.notify()
-        return outcomes
+
+
+class _RunMember(_Member):
+    async def receive_runs(self, max_messages, max_bytes):
+        return await self._wait_for(lambda count: self._read_runs(count, max_bytes), max_messages)
+
+    def _read_runs(self, count, max_bytes):
+        runs = []
+        for partition in list(self.positions) * 3:  # so a reply may hold several runs of one
+            start = self.positions[partition]
+            if not (records := self.log.partitions[partition][start : start + min(count, 6)]):
+                continue
+            sizes = [len(record.body or b"") for record in records]
+            offsets, limit = (
+                range(start, start + len(records)),
+                max(max_bytes, sizes[0] * (not runs)),
+            )
+            if receipt := self.tracker.track_fitting(partition, offsets, sizes, offsets, limit):
+                del records[receipt.count :], self.positions[partition]  # so it goes to the back
+                self.positions[partition] = start + receipt.count
+                count, max_bytes = count - receipt.count, max_bytes - receipt.size
+                for record in records:
+                    record.attempts += 1
+                bodies, keys = [each.body for each in records], [each.key for each in records]
+                runs.append(Run(receipt, bodies, keys, self._to_delivery, [records]))
+        return runs
+
+    def _to_delivery(self, receipt, body, key, record):
+        return self.log.delivery(record, receipt)
+
+    def ack_run(self, receipt):
+        [outcome] = self.tracker.settle([receipt])
+        self._commit()
+        return outcome

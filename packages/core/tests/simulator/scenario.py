@@ -43,6 +43,9 @@ class Scenario:
         sources = ["queue"] if as_benchmarked else ["queue", "fifo", "log"]
         self.source = choice(sources) if brokered else None
         self.ordered = self.source in ("fifo", "log")
+        self.in_runs = seed % 4 > 0
+        """A log offers its records in runs, which core takes only for plain JSON."""
+
         self.direct = as_benchmarked or chance(0.25)
         """The handler takes only its batch, of typed items, so core may call it the short way."""
 

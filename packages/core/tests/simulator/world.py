@@ -63,7 +63,7 @@ class World:
         if scenario.source is None:
             return None
         if scenario.source == "log":
-            source = Log(partitions=2, latency=scenario.latency)
+            source = Log(partitions=2, in_runs=scenario.in_runs, latency=scenario.latency)
         else:
             source = Queue(
                 fifo=scenario.ordered,

@@ -72,7 +72,8 @@ class ShardReader:
         sizes = [len(part.body) for part in parts]
         positions, times = [part.position for part in parts], [part.arrived_at for part in parts]
         limit = max_bytes if deliveries else max(max_bytes, sizes[0])
-        receipts = commits.track_fitting(shard, positions, sizes, times, limit)
+        fitting = commits.track_fitting(shard, positions, sizes, times, limit)
+        receipts = fitting.split() if fitting else []
         deliveries += map(Part.to_delivery, parts, repeat(shard), receipts)
         del ready[: len(receipts)]
         if not ready:

@@ -22,6 +22,7 @@ from headrace_conformance._suites._places import ConsumerPlaces
 from headrace_conformance._suites._reader import Reader, RecordingContext, receipts
 from headrace_conformance._suites._redelivery import ConsumerRedelivery
 from headrace_conformance._suites._rig import Rig, new_destination
+from headrace_conformance._suites._runs import ConsumerRuns
 from headrace_conformance._suites._waiting import (
     TICK,
     no_task_left,
@@ -48,6 +49,7 @@ class ConsumerSuite(
     ConsumerOrdering,
     ConsumerOutages,
     ConsumerAbilities,
+    ConsumerRuns,
     ConsumerFinalReleases,
     ConsumerPlaces,
     ConsumerCancelling,

@@ -12,6 +12,7 @@ from headrace._engine.entry import Entry, in_process_entry, judge
 from headrace._engine.holds import Hold, Holds
 from headrace._engine.verdict import HANDLED
 from headrace._log import logger
+from headrace.ports import Run
 
 MakeEntry: TypeAlias = Callable[[Any, int, Hashable], Entry]
 """Makes the entry of an item from its number and its key."""
@@ -82,6 +83,9 @@ class Batch(Struct, eq=False):
     """The keys that the buffer keeps busy until this batch is settled."""
 
     known_entries: list[Entry] | None = None
+    runs: Sequence[Run] = ()
+    """The runs of a log that the items are, if they left the buffer as runs."""
+
     passed: bool = False
     """Every item is handled. That is final: nothing then looks at the entries' verdicts."""
 
@@ -106,9 +110,11 @@ class Batch(Struct, eq=False):
     @property
     def entries(self) -> list[Entry]:
         if self.known_entries is None:
-            self.known_entries = self.make_entries(self.make_entry)
+            made = self.make_entries(self.make_entry)
             if self.passed:
-                judge(self.known_entries, HANDLED)
+                judge(made, HANDLED)
+            if self.known_entries is None:  # a handler's thread may have asked at the same time
+                self.known_entries = made
         return self.known_entries
 
     def make_entries(self, make: MakeEntry) -> list[Entry]:

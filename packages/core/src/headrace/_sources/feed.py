@@ -51,10 +51,13 @@ class FeedPlan(Struct, frozen=True):
 
         return RouteDecoder(self.specs, self.codecs, self.counters, ordering, max_deliveries)
 
-    def buffers(self) -> "Sequence[KeyedBuffer | GroupedBuffer]":
+    def buffers(
+        self, keyed: type[KeyedBuffer] = KeyedBuffer
+    ) -> "Sequence[KeyedBuffer | GroupedBuffer]":
+        """`keyed` is the kind for a single channel whose batches have no special shape."""
         first = self.specs[0]
         if first.router is None and not first.options.shapes_batches:
-            return [KeyedBuffer(first.options.batch_size, first.options.flush_interval)]
+            return [keyed(first.options.batch_size, first.options.flush_interval)]
         from headrace._engine.grouped_buffer import GroupedBuffer, KeyClaims
 
         claims = KeyClaims()
@@ -64,8 +67,8 @@ class FeedPlan(Struct, frozen=True):
 class Feed:
     """A dispatcher for each channel, and what a source asks of them all together."""
 
-    def __init__(self, plan: FeedPlan, source: Source) -> None:
-        self.buffers = plan.buffers()
+    def __init__(self, plan: FeedPlan, source: Source, keyed: type[KeyedBuffer]) -> None:
+        self.buffers = plan.buffers(keyed)
         pairs = zip(plan.specs, self.buffers, strict=True)
         self.dispatchers = [plan.start(spec, source, buffer) for spec, buffer in pairs]
         first, *routes = self.dispatchers

@@ -47,6 +47,7 @@ from headrace.ports._producer import Producer, Sender, SendFeatures, SendLimits
 from headrace.ports._rates import RateRequest, RateStore, Reservation, reserve_in
 from headrace.ports._recovery import Browsable, HasRedriveQueue, Sampleable, Seekable, Unwraps
 from headrace.ports._rules import Diagnosable, Diagnostic, FifoCapable, Identifiable, Role
+from headrace.ports._runs import Run, RunReader
 from headrace.ports._ticks import LeaseGuardedJobs
 from headrace.ports._transactions import Transaction, TransactionalStore
 from headrace.ports._unpacked import report_unpacked
@@ -105,6 +106,8 @@ __all__ = [
     "Release",
     "Reservation",
     "Role",
+    "Run",
+    "RunReader",
     "Sampleable",
     "SearchableJobs",
     "Seekable",

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, groupby, islice, repeat
+from itertools import accumulate, compress, groupby, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +13,7 @@ from headrace._errors import TransportError
 from headrace.ports._abilities import DEFAULT_CAPACITY_BYTES
 from headrace.ports._messages import Failure, Outcome
 
-_partition_of = attrgetter("partition")
+_records_of = attrgetter("_records")
 
 
 class LostPlaceError(TransportError):
@@ -28,31 +28,82 @@ class LostPlaceError(TransportError):
         self.skipped = skipped
 
 
+class _Records(Struct, eq=False, gc=False):
+    """Records that were tracked together. It holds none of their bodies."""
+
+    partition: str
+    epoch: object
+    positions: Sequence[Any]
+    sizes: Sequence[int]
+    written_at: Sequence[float | None]
+    unsettled: bytearray
+    """1 for each record, until it is settled."""
+
+    def settle(self, receipt: "LogReceipt") -> int:
+        """Gives the bytes that this frees."""
+        start, stop, freed = receipt._start, receipt._start + receipt.count, receipt.size
+        if receipt.count == 1:  # the same, at a quarter of the cost
+            freed, self.unsettled[start] = freed * self.unsettled[start], 0
+            return freed
+        if 0 in (unsettled := self.unsettled[start:stop]):
+            freed = sum(compress(self.sizes[start:stop], unsettled))
+        self.unsettled[start:stop] = bytes(receipt.count)
+        return freed
+
+
 class LogReceipt(Struct, eq=False, gc=False):
-    """The receipt of one record of a log. `CommitTracker.track` creates it."""
+    """The receipt of one record of a log, or of several in a row. A `CommitTracker` creates it."""
 
     partition: str
     """The partition or shard that the record came from."""
 
     position: Any
-    """The value that the adapter commits for this record, such as an offset or sequence number."""
+    """The value that the adapter commits for this record, such as an offset or sequence number.
 
-    _epoch: object
-    _settled: bool = False
-    _size: int = 0
-    _written_at: float | None = None
+    Of several records, it is the last one's.
+    """
+
+    _records: _Records
+    _start: int
+    size: int
+    """The sum of the sizes that its records were tracked with."""
+
+    count: int = 1
+    """How many records it stands for."""
+
+    def part(self, start: int, stop: int) -> "LogReceipt":
+        """Return a receipt for its records from `start` up to `stop`, which are counted from 0."""
+        records, start, stop = self._records, self._start + start, self._start + stop
+        position, size = records.positions[stop - 1], sum(records.sizes[start:stop])
+        return LogReceipt(self.partition, position, records, start, size, stop - start)
+
+    def split(self) -> "list[LogReceipt]":
+        """Return a receipt for each of its records."""
+        records, start, stop = self._records, self._start, self._start + self.count
+        fields = repeat(self.partition), records.positions[start:stop], repeat(records)
+        return list(map(LogReceipt, *fields, range(start, stop), records.sizes[start:stop]))
 
 
 class _Assignment:
     """The state of one partition, from when it is assigned until it is unassigned."""
 
-    __slots__ = ("epoch", "unsaved", "unsettled_bytes", "window")
+    __slots__ = ("epoch", "head", "in_window", "unsaved", "unsettled_bytes", "window")
 
     def __init__(self) -> None:
         self.epoch = object()  # receipts hold this and not the assignment, to make no cycle
-        self.window: deque[LogReceipt] = deque()  # from the first unsettled record on
+        self.window: deque[LogReceipt] = deque()
+        self.head = 0  # the place of the first unsettled record, within `window[0]`
+        self.in_window = 0  # that record, and all after it
         self.unsaved: LogReceipt | None = None
         self.unsettled_bytes = 0
+
+    def advance(self) -> None:
+        """Move the window's start to the first record that is still unsettled."""
+        window = self.window
+        while window and (head := window[0]._records.unsettled.find(1, self.head)) != self.head:
+            self.unsaved = window.popleft() if head < 0 else window[0].part(head - 1, head)
+            self.in_window -= (self.unsaved.count if head < 0 else head) - self.head
+            self.head = max(head, 0)
 
 
 class CommitTracker:
@@ -97,7 +148,7 @@ class CommitTracker:
         if not self.room_in_bytes(partition):
             return 0
         share = max(self._capacity // len(self._assignments), self._least_share)
-        return max(0, share - len(self._assignments[partition].window))
+        return max(0, share - self._assignments[partition].in_window)
 
     def room_in_bytes(self, partition: str) -> int:
         """Return how much of this partition's share of `capacity_bytes` is free.
@@ -115,7 +166,9 @@ class CommitTracker:
     def unsettled_since(self, partition: str) -> float | None:
         """Return the `written_at` of this partition's first unsettled record, if there is one."""
         assignment = self._assignments.get(partition)
-        return assignment.window[0]._written_at if assignment and assignment.window else None
+        if assignment is None or not assignment.window:
+            return None
+        return assignment.window[0]._records.written_at[assignment.head]
 
     def is_settled(self, partition: str) -> bool:
         """Return whether every record delivered from this partition is settled."""
@@ -128,37 +181,48 @@ class CommitTracker:
 
         `size` is the length of the record's body, and `written_at` is its time in epoch seconds.
         """
-        assignment = self._assignments[partition]
-        receipt = LogReceipt(partition, position, assignment.epoch, False, size, written_at)
-        assignment.window.append(receipt)
-        assignment.unsettled_bytes += size
-        self._unsettled_bytes += size
-        return receipt
+        return self._track(partition, (position,), (size,), (written_at,), size)
 
     def track_fitting(
         self,
         partition: str,
-        positions: Iterable[Any],
+        positions: Sequence[Any],
         sizes: Sequence[int],
-        written_at: Iterable[float | None],
+        written_at: Sequence[float | None],
         max_bytes: int,
-    ) -> list[LogReceipt]:
-        """Like `track`, for a partition's next records. Return the receipts of those that fit.
+    ) -> LogReceipt | None:
+        """Like `track`, for a partition's next records. Return one receipt for all that fit.
 
         It takes records from the front while the partition has `room` for another, and while their
-        sizes add up to no more than `max_bytes`. The adapter keeps the rest for a later call.
+        sizes add up to no more than `max_bytes`. The adapter keeps the rest for a later call. If
+        none fits, the answer is None.
         """
-        totals = list(accumulate(sizes[: self.room(partition)]))
-        within_share = bisect_left(totals, self.room_in_bytes(partition)) + 1
-        if not (count := min(within_share, bisect_right(totals, max_bytes))):
-            return []
-        assignment = self._assignments[partition]
-        fields = repeat(partition), positions, repeat(assignment.epoch), repeat(False), sizes
-        receipts = list(islice(map(LogReceipt, *fields, written_at), count))
-        assignment.window += receipts
-        assignment.unsettled_bytes += totals[count - 1]
-        self._unsettled_bytes += totals[count - 1]
-        return receipts
+        sizes, share = sizes[: self.room(partition)], self.room_in_bytes(partition)
+        if (size := sum(sizes)) > max_bytes or size >= share:
+            totals = list(accumulate(sizes))
+            sizes = sizes[: min(bisect_left(totals, share) + 1, bisect_right(totals, max_bytes))]
+            size = sum(sizes)
+        if not (count := len(sizes)):
+            return None
+        return self._track(partition, positions[:count], sizes, written_at[:count], size)
+
+    def _track(
+        self,
+        partition: str,
+        positions: Sequence[Any],
+        sizes: Sequence[int],
+        written_at: Sequence[float | None],
+        size: int,
+    ) -> LogReceipt:
+        assignment, count = self._assignments[partition], len(sizes)
+        unsettled = bytearray(b"\1") * count
+        records = _Records(partition, assignment.epoch, positions, sizes, written_at, unsettled)
+        receipt = LogReceipt(partition, positions[-1], records, 0, size, count)
+        assignment.window.append(receipt)
+        assignment.in_window += count
+        assignment.unsettled_bytes += size
+        self._unsettled_bytes += size
+        return receipt
 
     def settle(self, receipts: Iterable[LogReceipt]) -> list[Outcome]:
         """Mark records as settled, and return one outcome for each receipt.
@@ -166,23 +230,17 @@ class CommitTracker:
         A stale receipt settles nothing and gets a `Failure`. Settling a record twice is harmless.
         """
         outcomes: list[Outcome] = []
-        for partition, run in groupby(receipts, _partition_of):
-            assignment = self._assignments.get(partition)
-            epoch, freed = assignment and assignment.epoch, 0
-            for receipt in run:
-                if receipt._epoch is not epoch:
-                    outcomes.append(Failure(f"partition {partition!r} was reassigned"))
-                    continue
-                if not receipt._settled:
-                    receipt._settled = True
-                    freed += receipt._size
-                outcomes.append(None)
-            if assignment is not None:
-                assignment.unsettled_bytes -= freed
-                self._unsettled_bytes -= freed
-                window = assignment.window
-                while window and window[0]._settled:
-                    assignment.unsaved = window.popleft()
+        for records, group in groupby(receipts, _records_of):
+            assignment = self._assignments.get(records.partition)
+            if assignment is None or assignment.epoch is not records.epoch:
+                stale = Failure(f"partition {records.partition!r} was reassigned")
+                outcomes += [stale for _ in group]
+                continue
+            freed = list(map(records.settle, group))
+            outcomes += repeat(None, len(freed))
+            assignment.unsettled_bytes -= (size := sum(freed))
+            self._unsettled_bytes -= size
+            assignment.advance()
         return outcomes
 
     def unsaved(self) -> list[LogReceipt]:

@@ -32,9 +32,10 @@ class Fetcher:
         self._feed = feed = in_hand.feed
         self._on_error = on_error
         self._bounded = subscription if isinstance(subscription, ByteBounded) else None
+        is_exact = self._bounded is not None or in_hand.runs is not None
         self.prefetch = Prefetch(subscription.limits, feed, in_hand.polls)
         capacity = feed.options.capacity_bytes
-        self._budget = ByteBudget(capacity, in_hand.polls, exact=self._bounded is not None)
+        self._budget = ByteBudget(capacity, in_hand.polls, exact=is_exact)
         # From half on, a log's adapter may hold a partition to its share, and deliver no more.
         self._full = capacity // 2 if subscription.limits.ordering is Ordering.LOG else capacity
         self.watchdog = Watchdog(in_hand, self._wants_no_more)
@@ -112,12 +113,12 @@ class Fetcher:
 
     async def _poll(self, poll: Poll) -> None:
         try:
-            deliveries = await self._receive(poll)
+            count, deliveries = await self._receive(poll)
         except Exception as error:
             self.prefetch.polled(poll.messages, 0)
             self._failed(poll, error)
             return
-        self.prefetch.polled(poll.messages, len(deliveries))
+        self.prefetch.polled(poll.messages, count)
         self._take_in(deliveries)
         if self._quarantine.active:  # more may follow, and a second poll would bring one too soon
             self.prefetch.poll_singly()
@@ -125,16 +126,21 @@ class Fetcher:
             await self._give_back_late_arrivals()
             return
         early = poll.began + _SHORTEST_EMPTY_POLL - self._loop.time()
-        if not deliveries and early > 0 and self._resting is None:
+        if not count and early > 0 and self._resting is None:
             self._rest(early)
 
-    async def _receive(self, poll: Poll) -> Sequence[Delivery]:
+    async def _receive(self, poll: Poll) -> tuple[int, Sequence[Delivery]]:
+        """How many messages came, and those of them that are not yet in the buffer."""
         try:
             if self._stopped:
-                return ()
+                return 0, ()
+            if self.in_hand.runs is not None:
+                return await self.in_hand.runs.receive(poll.messages, poll.bytes)
             if self._bounded is not None:
-                return await self._bounded.receive_within(poll.messages, poll.bytes)
-            return await self._subscription.receive(poll.messages)
+                deliveries = await self._bounded.receive_within(poll.messages, poll.bytes)
+            else:
+                deliveries = await self._subscription.receive(poll.messages)
+            return len(deliveries), deliveries
         finally:
             self.in_hand.polls.discard(poll)
 

@@ -21,6 +21,7 @@ from headrace._sources.broker.intake import Intake
 from headrace._sources.broker.keeping import keep_put_off, retry_later
 from headrace._sources.broker.leases import LeaseKeeper
 from headrace._sources.broker.polls import OpenPolls
+from headrace._sources.broker.runs import Runs
 from headrace._sources.broker.settler import Settler
 from headrace._sources.broker.ticket import Ticket
 from headrace._sources.broker.trials import line_up_trial, split_off_untried
@@ -34,6 +35,7 @@ from headrace.ports import (
     Outcome,
     PartitionOwner,
     Release,
+    RunReader,
     Subscription,
 )
 
@@ -56,6 +58,9 @@ class InHand:
         self.acks = Settler(self._ack, limits, enough, self._acked)
         self._releases = Settler(self._release, limits, limits.max_receipts, self._released)
         self.intake = _intake_for(decoder)(decoder, feed, self.acks.add)
+        self.runs: Runs | None = None
+        if isinstance(subscription, RunReader) and decoder.plain_load is not None:
+            self.runs = Runs(subscription, decoder.plain_load, self.intake, feed)
         self.polls = OpenPolls(limits.longest_receive, feed.now)
         self.followers = Followers(limits, self.polls, feed.now)
         self.alibis = Alibis(limits, feed.now)
@@ -79,7 +84,8 @@ class InHand:
     def admit(self, batch: Batch) -> None:
         batch.slot.verify = self._verify
         # The loop may have been blocked, or the broker away, for longer than a lease.
-        self._lose(self._leases.expired(entry.ticket for entry in batch.entries), batch)
+        if not batch.runs:  # which have no leases
+            self._lose(self._leases.expired(entry.ticket for entry in batch.entries), batch)
         if not self._owns_partitions(batch):
             self.feed.dispatcher_of(batch).deferred.add(batch, [(batch.entries, _ASK_OWNER_AGAIN)])
             batch.keep_only([])
@@ -93,11 +99,16 @@ class InHand:
     def _owns_partitions(self, batch: Batch) -> bool:
         if self._owns is None:
             return True
+        if batch.runs:
+            return all(self._owns(run.receipt.partition) for run in batch.runs)
         partitions = {entry.message.partition for entry in batch.entries}
         return all(self._owns(each) for each in partitions if each is not None)
 
     def settle(self, batch: Batch) -> None:
-        self._finish(batch.entries if batch.passed else self._after_failure(batch))
+        if not batch.passed:
+            self._finish(self._after_failure(batch))
+        elif not (self.runs and batch.runs and self.runs.ack(batch.runs)):
+            self._finish(batch.entries)
         if self._ending:
             self.give_back_unstarted()
         elif not self.feed.buffered() and not self.feed.running():

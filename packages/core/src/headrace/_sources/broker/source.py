@@ -13,6 +13,7 @@ from headrace._engine.verdict import BLOCKED
 from headrace._log import describe, logger
 from headrace._sources.broker.fetcher import Fetcher
 from headrace._sources.broker.in_hand import InHand
+from headrace._sources.broker.run_buffer import RunBuffer
 from headrace._sources.deliveries import endangers_followers
 from headrace._sources.feed import Feed, FeedPlan
 from headrace.ports import Consumer, LostPlaceError, Ordering, ReceiveLimits, Subscription
@@ -61,7 +62,7 @@ class BrokerSource:
         self.unacked = 0
         """Handled messages whose acks were still unsent when the subscription closed."""
 
-        self.feed = Feed(plan, self)
+        self.feed = Feed(plan, self, RunBuffer)
         self.batch_size = max(each.options.batch_size for each in self.feed.handlers)
         self._counters = self.feed.counters
         self._watch = self.feed.watch
@@ -165,7 +166,8 @@ class BrokerSource:
     def settle(self, batch: Batch, seconds: float) -> None:
         if self._fetcher is None:  # the subscription was closed under it
             return
-        if batch.items and batch.entries[0].verdict is not BLOCKED:  # which takes no time
+        # A batch that the breaker blocked took no time, which says nothing of the handler.
+        if batch.items and (batch.passed or batch.entries[0].verdict is not BLOCKED):
             self._fetcher.prefetch.handled(batch, seconds)
         self._fetcher.in_hand.settle(batch)
 

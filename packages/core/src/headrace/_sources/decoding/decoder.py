@@ -61,7 +61,8 @@ def broker_key(message: Delivery) -> Hashable:
 
 
 class Decoder:
-    _load: Callable[[Any], Any] | None = None
+    plain_load: Callable[[Any], Any] | None = None
+    """From a log record's body straight to its one item, if nothing else about it matters."""
 
     def __init__(
         self,
@@ -79,7 +80,7 @@ class Decoder:
         self._alone_from = alone_from(max_deliveries)
         # A subclass has `entries` of its own, which the shortcut would pass by.
         if type(self) is Decoder and ordering is Ordering.LOG and not options.shapes_batches:
-            self._load = text_loader(codec)
+            self.plain_load = text_loader(codec)
         self.waits = decoding_waits(codec)
         """If so, use `awaited_entries` in place of `entries`."""
 
@@ -89,7 +90,7 @@ class Decoder:
 
     def plain_entries(self, tickets: Iterable[Any]) -> list[Entry]:
         """A shortcut for a log's JSON records. It stops before the first that needs `entries`."""
-        load, entries = self._load, []
+        load, entries = self.plain_load, []
         if load is not None:
             with suppress(Exception):
                 for ticket in tickets:
