@@ -4,11 +4,10 @@ import asyncio
 import time
 import uuid
 from collections.abc import Callable, Coroutine, Iterator
-from functools import partial
 from typing import Any
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from faststream import AckPolicy
 from faststream.kafka import KafkaBroker, KafkaMessage
 from orders import Order, order_json
@@ -80,47 +79,14 @@ async def faststream_worker(servers: str, group: str, meter: Meter) -> None:
     await broker.stop()
 
 
-def only_decode(records: list[ConsumerRecord], meter: Meter) -> None:
-    meter.count([decode(record.value) for record in records])
-
-
-class Message(msgspec.Struct, gc=False):
-    body: bytes
-    id: str
-    key: str
-    offset: int
-    timestamp: float
-    settled: bool = False
-
-
-def also_keep_account(records: list[ConsumerRecord], meter: Meter) -> None:
-    """The least that lets a record fail alone: a message with an id, a busy key and a verdict."""
-    name = f"{TOPIC}-{records[0].partition}"
-    messages = [
-        Message(
-            r.value,
-            f"{name}:{r.offset}:{r.timestamp}",
-            r.key.decode(),
-            r.offset,
-            r.timestamp / 1000,
-        )
-        for r in records
-    ]
-    busy = {message.key for message in messages}
-    meter.count([decode(message.body) for message in messages])
-    for message in messages:
-        message.settled = True
-    busy.clear()
-
-
-async def bare_worker(servers: str, group: str, meter: Meter, handle=only_decode) -> None:
+async def bare_worker(servers: str, group: str, meter: Meter) -> None:
     """It commits what was handled every 0.1 s and at the end, as Headrace does."""
     options = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
     async with AIOKafkaConsumer(TOPIC, bootstrap_servers=servers, group_id=group, **options) as log:
         commit_at = 0.0
         while not meter.done.is_set():
             for records in (await log.getmany(timeout_ms=1000, max_records=BATCH_SIZE)).values():
-                handle(records, meter)
+                meter.count([decode(record.value) for record in records])
             if time.monotonic() >= commit_at or meter.done.is_set():
                 await log.commit()
                 commit_at = time.monotonic() + 0.1
@@ -163,16 +129,7 @@ def comparisons() -> Iterator[Comparison]:
             on_new_loop(measure, bare_worker, kafka.bootstrap_servers),
             target=1.5,
             at_most=True,
-        )
-        floor = partial(bare_worker, handle=also_keep_account)
-        yield Comparison(
-            "Floor of Kafka consuming and committing",
-            on_new_loop(measure, floor, kafka.bootstrap_servers),
-            "an aiokafka `getmany` loop",
-            on_new_loop(measure, bare_worker, kafka.bootstrap_servers),
-            target=1.5,
-            at_most=True,
-            runs_headrace=False,
+            pairs=31,  # a run is short, and the result is close to the target
         )
 
 

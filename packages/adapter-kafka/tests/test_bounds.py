@@ -4,7 +4,7 @@ import asyncio
 import tracemalloc
 
 import pytest
-from aiokafka import AIOKafkaClient, errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, errors
 from aiokafka.protocol.fetch import FetchRequest
 
 from headrace import TransportError
@@ -73,6 +73,30 @@ async def test_compressed_records_are_unpacked_only_as_they_are_needed(topic):
             tracemalloc.stop()
     assert sizes(deliveries) == [200 * KIB] * 5
     assert peak < 3 * MIB
+
+
+async def test_one_small_record_does_not_make_many_large_ones_be_unpacked(topic, monkeypatch):
+    getmany, unpacked = AIOKafkaConsumer.getmany, []
+
+    async def counting(*arguments, **options):
+        found = await getmany(*arguments, **options)
+        unpacked.extend(map(len, found.values()))
+        return found
+
+    monkeypatch.setattr(AIOKafkaConsumer, "getmany", counting)
+    topic.create()
+    await topic.write(*[bytes(KIB)] * 3)
+    async with topic.member(batch_size=100) as member:
+        await member.ack(await member.take(3))
+        waiting = asyncio.create_task(member.subscription.receive_within(100, 3 * KIB))
+        async with topic.producer(max_batch_size=MIB) as producer:
+            batch = producer.create_batch()
+            for value in [b"1", *[bytes(KIB)] * 50]:
+                assert batch.append(key=None, value=value, timestamp=None)
+            await (await producer.send_batch(batch, topic.name, partition=0))
+        assert sizes(await waiting)[0] == 1
+        assert sizes(await member.subscription.receive_within(100, 3 * KIB))[0] == KIB
+    assert max(unpacked) <= 3
 
 
 async def test_the_fetches_of_all_partitions_fit_the_bytes(topic, monkeypatch):

@@ -10,7 +10,7 @@ from kit.apps import Letters, Probe, fails_on, first_letter, takes
 from kit.broker import Log, now
 from msgspec import Struct
 
-from headrace import App, BatchContext, channel
+from headrace import App, BatchContext, TransportError, channel
 from headrace._engine.batch import Batch
 from headrace._engine.entry import Entry, in_process_entry
 from headrace._engine.keyed_buffer import KeyedBuffer
@@ -143,6 +143,38 @@ async def test_an_ack_that_comes_too_late_is_reported_by_the_records_ids(caplog)
         await asyncio.sleep(20)
     assert "could not acknowledge 2 message(s) (ids 'm0', 'm1')" in caplog.text
     assert acked(log) == [False] * 3
+
+
+@virtual_clock
+async def test_an_ack_that_raises_blocks_no_key():
+    def refuse(receipt):
+        raise TransportError("not now")
+
+    log = Log(in_runs=True)
+    probe = Probe(transport=log, batch_size=2)
+    async with probe.app:
+        log.member.ack_run = refuse
+        await log.put(*range(10), key="k").emptied()
+    assert probe.handled == list(range(10))
+
+
+def run_of(count, bodies):
+    tracker = CommitTracker(capacity=100, batch_size=1)
+    tracker.assign("p")
+    receipt = tracker.track_fitting("p", range(count), [1] * count, [None] * count, 100)
+    return Run(receipt, bodies, [None] * count, to_delivery)
+
+
+@pytest.mark.parametrize("bodies", [[b"1"], [b"1"] * 3])
+def test_a_run_whose_lists_do_not_fit_its_receipt_is_refused(bodies):
+    with pytest.raises(ValueError, match=f"a run of 2 .* a list of {len(bodies)}"):
+        run_of(2, bodies)
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 4), (1, 1), (-1, 2)])
+def test_a_part_cannot_reach_outside_its_run(start, stop):
+    with pytest.raises(ValueError, match=f"no part from {start} to {stop}"):
+        run_of(10, [b"1"] * 10).part(2, 5).part(start, stop)
 
 
 def test_two_threads_that_ask_for_a_batchs_entries_get_the_same():

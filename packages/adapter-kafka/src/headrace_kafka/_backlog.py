@@ -27,7 +27,7 @@ class Backlog:
         self._tracker = tracker
         self._on_settled = on_settled
         self._tracked_to = 0  # the offset after the last that the tracker knows of
-        self._largest: int | None = None  # of the records that were last looked at
+        self._largest: int | None = None  # of the records that were last unpacked together
         self.name = partition_name(*tp)
         self.unpacked: list[Any] = []
         """Records that aiokafka has handed over."""
@@ -40,13 +40,14 @@ class Backlog:
         name, tracker = self.name, self._tracker
         if not (room_in_bytes := tracker.room_in_bytes(name)):
             return None
-        if not self.unpacked:
+        if is_fresh := not self.unpacked:
             await self._unpack(count, min(room_in_bytes, max_bytes))
         if not (records := self.unpacked[:count]):
             return None
         bodies, timestamps = [r.value for r in records], [r.timestamp for r in records]
         sizes = list(map(len, bodies)) if all(bodies) else [len(body or b"") for body in bodies]
-        self._largest = max(sizes)
+        if is_fresh:  # a poll's single record, or a few that are left over, would say too little
+            self._largest = max(sizes)
         limit = max(max_bytes, sizes[0]) if is_first else max_bytes
         receipt = tracker.track_fitting(name, [r.offset for r in records], sizes, timestamps, limit)
         if receipt is None:

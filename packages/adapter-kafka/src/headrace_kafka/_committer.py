@@ -1,4 +1,4 @@
-"""Committing the unbroken run of settled records."""
+"""Committing each partition up to its first unsettled record."""
 
 import asyncio
 from collections import deque

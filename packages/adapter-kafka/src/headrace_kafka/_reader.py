@@ -135,7 +135,7 @@ class Reader:
         return runs, empty
 
     def _whole_batches(self, count: int) -> int:
-        """A batch costs least when it is one run. What is left over comes with the next call."""
+        """Then core seldom has to cut a run in two. What is left comes with the next call."""
         return count - count % self._context.batch_size or count
 
     async def _poll(self, partitions: Sequence[TopicPartition]) -> None:

@@ -935,11 +935,10 @@ class ClosesWithNoFinally:
                 raise
 
 
-@breaks(RunLogHarness, "subscription", "test_a_run_says_what_its_deliveries_say")
-class KeepsWhatDidNotFitInARun:
-    def run_of(self, receipt, records, times):
-        run = super().run_of(receipt, records, times)
-        return replace(run, bodies=[each.body for each in records])
+@breaks(RunLogHarness, "subscription", "test_the_ack_of_a_part_commits_no_more_than_that_part")
+class SettlesOnlyTheLastOfARun:
+    def ack_run(self, receipt):
+        return super().ack_run(receipt.split()[-1])
 
 
 @breaks(RunLogHarness, "subscription", "test_a_run_says_what_its_deliveries_say")
@@ -975,3 +974,15 @@ class CommitsTheEndOfAnyRun:
 class IgnoresTheAckOfARun:
     def ack_run(self, receipt):
         return None
+
+
+@breaks(RunLogHarness, "subscription", "test_a_record_over_the_bound_comes_in_a_run_alone")
+class LeavesALargeRecordOutOfEveryRun:
+    def room_for_first(self, size):
+        return self.max_bytes
+
+
+@breaks(RunLogHarness, "subscription", "test_the_ack_of_a_run_from_a_lost_partition_is_refused")
+class HidesThatARunIsStale:
+    def ack_run(self, receipt):
+        super().ack_run(receipt)

@@ -21,12 +21,15 @@ class RunSubscription(LogSubscription):
             sizes = [len(each.body or b"") for each in records]
             times = [self.destination.written_at[each.token] for each in records]
             offsets = range(start, start + len(records))
-            limit = room if runs else max(room, sizes[0])
+            limit = room if runs else self.room_for_first(sizes[0])
             if receipt := self.tracker.track_fitting(partition, offsets, sizes, times, limit):
                 runs.append(self.run_of(receipt, records, times))
                 self.positions[partition] += receipt.count
                 count, room = count - receipt.count, room - receipt.size
         return runs
+
+    def room_for_first(self, size):
+        return max(self.max_bytes, size)
 
     def run_of(self, receipt, records, times):
         records, times = records[: receipt.count], times[: receipt.count]

@@ -7,6 +7,7 @@ from headrace.ports import Run, RunReader
 from headrace_conformance._harness import Capability
 from headrace_conformance._suite import promise
 from headrace_conformance._suites._items import message, messages, numbers
+from headrace_conformance._suites._ordering import hand_over
 from headrace_conformance._suites._reader import Reader
 from headrace_conformance._suites._rig import Rig, TransportSuite
 from headrace_conformance._suites._waiting import TICK, patiently, until
@@ -14,6 +15,7 @@ from headrace_conformance._suites._waiting import TICK, patiently, until
 _RUNS = Capability.CONSUMER | Capability.LOG | Capability.RUNS
 
 _MAX_BYTES = 1000
+_GAP = 4  # the record that is left unsettled
 
 
 def _run_reader(reader: Reader) -> RunReader:
@@ -48,7 +50,6 @@ class ConsumerRuns(TransportSuite):
         runs = await _take_runs(rig, await rig.subscribe(), 12)
         for run in runs:
             made = run.deliveries()
-            assert {len(each) for each in (made, run.bodies, *run.extras)} == {run.receipt.count}
             assert [each.body for each in made] == list(run.bodies)
             assert [each.key for each in made] == list(run.keys)
             assert {each.partition for each in made} == {run.receipt.partition}
@@ -57,6 +58,30 @@ class ConsumerRuns(TransportSuite):
         for key in (0, 1):
             of_key = [each for each in arrived if each.key == f"key-é{key}"]
             assert numbers(of_key) == list(range(key, 12, 2))
+
+    @promise(_RUNS)
+    async def test_a_record_over_the_bound_comes_in_a_run_alone(self, rig: Rig) -> None:
+        """A record that is larger than `max_bytes` is still handed over, with no other.
+
+        For a call's first run, give `track_fitting` at least the size of the first record.
+        """
+        await rig.send(*(message(n, text="x" * _MAX_BYTES) for n in range(3)))
+        reader, arrived = _run_reader(await rig.subscribe()), 0
+        async with patiently(rig.harness, lambda: f"3 records in runs; {arrived} came"):
+            while arrived < 3:
+                count = _count(await reader.receive_runs(3, _MAX_BYTES))
+                assert count <= 1
+                arrived += count
+                await asyncio.sleep(0 if count else TICK)
+
+    @promise(_RUNS)
+    async def test_the_ack_of_a_run_from_a_lost_partition_is_refused(self, rig: Rig) -> None:
+        """`ack_run` returns a Failure for a partition that has moved.
+
+        Return the outcome that `CommitTracker.settle` gives.
+        """
+        owner, moved = await hand_over(rig)
+        assert _run_reader(owner).ack_run(moved[0].receipt) is not None
 
     @promise(_RUNS)
     async def test_a_delivery_can_be_made_at_any_time(self, rig: Rig) -> None:
@@ -79,14 +104,18 @@ class ConsumerRuns(TransportSuite):
 
         Pass the receipt to `CommitTracker.settle`, and commit as after `ack`.
         """
-        await rig.send(*messages(5, "key"))
+        await rig.send(*messages(8, "key"))
         reader = await rig.subscribe()
-        runs = await _take_runs(rig, reader, 5)
-        singles = [each for run in runs for each in run.receipt.split()]
-        for n in (0, 1, 3, 4):
-            assert _run_reader(reader).ack_run(singles[n]) is None
+        runs = await _take_runs(rig, reader, 8, most=8)
+        first = 0
+        for run in runs:
+            gap, count = _GAP - first, run.receipt.count
+            for start, stop in (0, min(gap, count)), (max(0, gap + 1), count):
+                if start < stop:
+                    assert _run_reader(reader).ack_run(run.receipt.part(start, stop)) is None
+            first += count
         await reader.close()
-        assert (await rig.leftovers(["key"], 0))[:1] == [2]
+        assert (await rig.leftovers(["key"], 0))[:1] == [_GAP]
 
     @promise(_RUNS)
     async def test_the_ack_of_a_run_makes_room(self, rig: Rig) -> None:

@@ -73,6 +73,11 @@ class LogReceipt(Struct, eq=False, gc=False):
 
     def part(self, start: int, stop: int) -> "LogReceipt":
         """Return a receipt for its records from `start` up to `stop`, which are counted from 0."""
+        if not 0 <= start < stop <= self.count:
+            raise ValueError(
+                f"a receipt of {self.count} record(s) has no part from {start} to {stop}; "
+                f"keep 0 <= start < stop <= {self.count}"
+            )
         records, start, stop = self._records, self._start + start, self._start + stop
         position, size = records.positions[stop - 1], sum(records.sizes[start:stop])
         return LogReceipt(self.partition, position, records, start, size, stop - start)
@@ -179,7 +184,8 @@ class CommitTracker:
     ) -> LogReceipt:
         """Return the receipt for a record that is being delivered. Call it in partition order.
 
-        `size` is the length of the record's body, and `written_at` is its time in epoch seconds.
+        `size` is the length of the record's body, and `written_at` is its time. That may be in any
+        unit, since the tracker only gives it back from `unsettled_since`.
         """
         return self._track(partition, (position,), (size,), (written_at,), size)
 

@@ -31,6 +31,14 @@ class Run(Struct, frozen=True):
     extras: Sequence[Sequence[Any]] = ()
     """Any further lists that `to_delivery` needs, such as the records' headers."""
 
+    def __post_init__(self) -> None:
+        for column in self.bodies, self.keys, *self.extras:
+            if len(column) != self.receipt.count:
+                raise ValueError(
+                    f"a run of {self.receipt.count} record(s) has a list of {len(column)}; "
+                    "cut every list to `receipt.count`"
+                )
+
     def part(self, start: int, stop: int) -> "Run":
         """Return the run of the records from `start` up to `stop`, which are counted from 0."""
         bodies, keys = self.bodies[start:stop], self.keys[start:stop]

@@ -32,7 +32,7 @@ class Fetcher:
         self._feed = feed = in_hand.feed
         self._on_error = on_error
         self._bounded = subscription if isinstance(subscription, ByteBounded) else None
-        is_exact = self._bounded is not None or in_hand.runs is not None
+        is_exact = self._bounded is not None or in_hand.run_intake is not None
         self.prefetch = Prefetch(subscription.limits, feed, in_hand.polls)
         capacity = feed.options.capacity_bytes
         self._budget = ByteBudget(capacity, in_hand.polls, exact=is_exact)
@@ -134,8 +134,8 @@ class Fetcher:
         try:
             if self._stopped:
                 return 0, ()
-            if self.in_hand.runs is not None:
-                return await self.in_hand.runs.receive(poll.messages, poll.bytes)
+            if self.in_hand.run_intake is not None:
+                return await self.in_hand.run_intake.receive(poll.messages, poll.bytes)
             if self._bounded is not None:
                 deliveries = await self._bounded.receive_within(poll.messages, poll.bytes)
             else:

@@ -21,7 +21,7 @@ from headrace._sources.broker.intake import Intake
 from headrace._sources.broker.keeping import keep_put_off, retry_later
 from headrace._sources.broker.leases import LeaseKeeper
 from headrace._sources.broker.polls import OpenPolls
-from headrace._sources.broker.runs import Runs
+from headrace._sources.broker.run_intake import RunIntake
 from headrace._sources.broker.settler import Settler
 from headrace._sources.broker.ticket import Ticket
 from headrace._sources.broker.trials import line_up_trial, split_off_untried
@@ -58,9 +58,9 @@ class InHand:
         self.acks = Settler(self._ack, limits, enough, self._acked)
         self._releases = Settler(self._release, limits, limits.max_receipts, self._released)
         self.intake = _intake_for(decoder)(decoder, feed, self.acks.add)
-        self.runs: Runs | None = None
+        self.run_intake: RunIntake | None = None
         if isinstance(subscription, RunReader) and decoder.plain_load is not None:
-            self.runs = Runs(subscription, decoder.plain_load, self.intake, feed)
+            self.run_intake = RunIntake(subscription, decoder.plain_load, self.intake, feed)
         self.polls = OpenPolls(limits.longest_receive, feed.now)
         self.followers = Followers(limits, self.polls, feed.now)
         self.alibis = Alibis(limits, feed.now)
@@ -107,7 +107,7 @@ class InHand:
     def settle(self, batch: Batch) -> None:
         if not batch.passed:
             self._finish(self._after_failure(batch))
-        elif not (self.runs and batch.runs and self.runs.ack(batch.runs)):
+        elif not (self.run_intake and batch.runs and self.run_intake.ack(batch.runs)):
             self._finish(batch.entries)
         if self._ending:
             self.give_back_unstarted()

@@ -37,7 +37,8 @@ class _Decoded(Struct, frozen=True):
 class RunBuffer(KeyedBuffer):
     """Runs wait behind the rows. With no row in the way and no key busy, a batch is cut from them.
 
-    Otherwise as many records become rows as it takes to fill the batch.
+    Otherwise as many records become rows as it takes to fill the batch. Items must come by
+    `add_run` or `add_all`, since the other ways in would put them ahead of the runs.
     """
 
     def __init__(self, batch_size: int, flush_interval: float) -> None:

@@ -10,7 +10,7 @@ from headrace._sources.feed import Feed
 from headrace.ports import Delivery, Run, RunReader
 
 
-class Runs:
+class RunIntake:
     """Passes the intake by while no message waits there, but keeps its count of bytes."""
 
     def __init__(
@@ -45,11 +45,14 @@ class Runs:
         return [] if good == count else run.part(good, count).deliveries()
 
     def ack(self, runs: Sequence[Run]) -> bool:
-        """False if that failed. An ack of the single records then fails too, and is reported."""
+        """False if that failed. The single records' acks are then retried and reported as usual."""
         size = 0
-        for run in runs:
-            if self._reader.ack_run(run.receipt) is not None:
-                return False
-            size += run.receipt.size
+        try:
+            for run in runs:
+                if self._reader.ack_run(run.receipt) is not None:
+                    return False
+                size += run.receipt.size
+        except Exception:
+            return False
         self._intake.decoded_bytes -= size
         return True
