@@ -6,7 +6,7 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from headrace.ports import CommitTracker, Delivery, LogReceipt, Run
-from headrace_kafka._records import decode_keys, partition_name, to_delivery
+from headrace_kafka._records import decode_key, partition_name, to_delivery
 
 # aiokafka decompresses what it is asked for, by count. So this many can be larger than expected.
 _MOST_UNPACKED = 100
@@ -45,7 +45,7 @@ class Backlog:
         if not (records := self.unpacked[:count]):
             return None
         bodies, timestamps = [r.value for r in records], [r.timestamp for r in records]
-        sizes = list(map(len, bodies)) if all(bodies) else [len(body or b"") for body in bodies]
+        sizes = [len(body or b"") for body in bodies]
         if is_fresh:  # a poll's single record, or a few that are left over, would say too little
             self._largest = max(sizes)
         limit = max(max_bytes, sizes[0]) if is_first else max_bytes
@@ -55,7 +55,7 @@ class Backlog:
         self._tracked_to, count = receipt.position + 1, receipt.count
         del self.unpacked[:count], records[count:], bodies[count:], timestamps[count:]
         extras = timestamps, [r.headers for r in records]
-        return Run(receipt, bodies, decode_keys(records), _to_delivery, extras)
+        return Run(receipt, bodies, [decode_key(r.key) for r in records], _to_delivery, extras)
 
     async def peek(self) -> None:
         """Make the next record's time known, if no earlier record is unsettled."""

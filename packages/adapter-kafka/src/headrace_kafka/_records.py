@@ -1,6 +1,6 @@
 """Between Kafka's records and Headrace's messages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from headrace import InvalidMessageError
@@ -55,13 +55,6 @@ def to_delivery(
 
 def decode_key(key: bytes | None) -> str | None:
     return None if key is None else key.decode("utf-8", _KEY_ERRORS)
-
-
-def decode_keys(records: Sequence[Any]) -> list[str | None]:
-    try:  # nearly always right, and a call with no arguments costs half
-        return [None if r.key is None else r.key.decode() for r in records]
-    except UnicodeDecodeError:
-        return [decode_key(r.key) for r in records]
 
 
 def encode_key(key: str | None) -> bytes | None:

@@ -945,10 +945,11 @@ class SettlesOnlyTheLastOfARun:
 class GivesRunsNoKeys:
     def run_of(self, receipt, records, times):
         run = super().run_of(receipt, records, times)
-        return replace(run, keys=[None] * receipt.count, extras=[*run.extras, run.keys])
+        no_keys, extras = [None] * receipt.count, [*run.extras, run.keys]
+        return replace(run, keys=no_keys, to_delivery=self.with_its_key, extras=extras)
 
-    def to_delivery(self, receipt, body, no_key, time, key):
-        return super().to_delivery(receipt, body, key, time)
+    def with_its_key(self, receipt, body, no_key, time, key):
+        return self.to_delivery(receipt, body, key, time)
 
 
 @breaks(RunLogHarness, "subscription", "test_a_delivery_can_be_made_at_any_time")

@@ -97,11 +97,19 @@ class LogSubscription(Subscription):
         return deliveries
 
     def deliver(self, record, partition, offset):
-        receipt, name = self.tracker.track(partition, offset), f"{partition}:{offset}"
-        place = {"timestamp": self.destination.written_at[record.token], "offset": offset}
-        return Delivery(record.body, name, {}, 1, record.key, receipt, partition, **place)
+        receipt = self.tracker.track(partition, offset)
+        written_at = self.destination.written_at[record.token]
+        return self.to_delivery(receipt, record.body, record.key, written_at)
+
+    def to_delivery(self, receipt, body, key, written_at):
+        partition, offset = receipt.partition, receipt.position
+        place = {"timestamp": written_at, "offset": offset}
+        return Delivery(body, f"{partition}:{offset}", {}, 1, key, receipt, partition, **place)
 
     async def ack(self, receipts):
+        return self.settle(receipts)
+
+    def settle(self, receipts):
         outcomes = self.tracker.settle(receipts)
         self.commit()
         self.broker.wake()

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from headrace.ports import Delivery, Run
+from headrace.ports import Run
 from headrace_conformance import Capability
 
 from .log import Log, LogHarness, LogSubscription
@@ -36,15 +36,8 @@ class RunSubscription(LogSubscription):
         bodies, keys = [each.body for each in records], [each.key for each in records]
         return Run(receipt, bodies, keys, self.to_delivery, [times])
 
-    def to_delivery(self, receipt, body, key, time):
-        partition, offset = receipt.partition, receipt.position
-        place = {"timestamp": time, "offset": offset}
-        return Delivery(body, f"{partition}:{offset}", {}, 1, key, receipt, partition, **place)
-
     def ack_run(self, receipt):
-        [outcome] = self.tracker.settle([receipt])
-        self.commit()
-        self.broker.wake()
+        [outcome] = self.settle([receipt])
         return outcome
 
 

@@ -127,7 +127,8 @@ class KeyedBuffer(Buffer):
             return None
         numbers, keys, items, _ = zip(*self._next, strict=True)
         batch = Batch(slot, list(items), int(self._next_oldest), self.make_entry, numbers, keys)
-        if len(self.entries) == KeyedBuffer.__len__(self):  # a broker's rows all have one
+        # A broker's rows all have an entry. A subclass's length may count more than the rows.
+        if self.entries and len(self.entries) == KeyedBuffer.__len__(self):
             batch.known_entries = list(map(self.entries.pop, numbers))
         elif self.entries:
             batch.known_entries = batch.make_entries(self._pop_entry)

@@ -14,6 +14,7 @@ from headrace._engine.buffer import EARLY
 from headrace._engine.entry import Entry
 from headrace._engine.keyed_buffer import KeyedBuffer
 from headrace._sources.broker.ticket import Ticket
+from headrace._sources.decoding.decoder import partition_key
 from headrace.ports import Run
 
 
@@ -56,7 +57,7 @@ class RunBuffer(KeyedBuffer):
     def add_run(self, run: Run, items: list[Any], arrived: float) -> None:
         keys: Sequence[Hashable] = run.keys
         if not all(keys):
-            keyless = (run.receipt.partition,)  # as `broker_key` has it
+            keyless = partition_key(run.receipt.partition)
             keys = [keyless if key is None else key for key in keys]
         self._runs.append(_Decoded(run, items, keys, arrived))
         self._in_runs += len(items)

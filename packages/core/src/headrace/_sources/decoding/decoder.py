@@ -56,8 +56,12 @@ def waiting_for(error: Exception) -> str:
 
 def broker_key(message: Delivery) -> Hashable:
     """The key by which an ordered transport keeps a message in order."""
-    # A tuple, so that no key can equal it.
-    return (message.partition,) if message.key is None else message.key
+    return partition_key(message.partition) if message.key is None else message.key
+
+
+def partition_key(partition: str | None) -> Hashable:
+    """What a partition's messages that have no key share. A tuple, so that no key can equal it."""
+    return (partition,)
 
 
 class Decoder:
