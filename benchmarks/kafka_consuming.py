@@ -21,6 +21,7 @@ TOPIC = "orders"
 RECORDS = 100_000
 PARTITIONS = 8
 BATCH_SIZE = 100
+PAIRS = 31  # a run is short, and both results are close to their targets
 
 decode = msgspec.json.Decoder(Order).decode
 
@@ -120,7 +121,7 @@ def comparisons() -> Iterator[Comparison]:
             "FastStream's batch subscriber",
             on_new_loop(measure, faststream_worker, kafka.bootstrap_servers),
             target=3,
-            pairs=5,
+            pairs=PAIRS,
         )
         yield Comparison(
             "Kafka consuming and committing, beside no library",
@@ -129,7 +130,7 @@ def comparisons() -> Iterator[Comparison]:
             on_new_loop(measure, bare_worker, kafka.bootstrap_servers),
             target=1.5,
             at_most=True,
-            pairs=31,  # a run is short, and the result is close to the target
+            pairs=PAIRS,
         )
 
 
